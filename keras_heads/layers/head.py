@@ -29,6 +29,7 @@ class Head(keras.layers.Layer):
         bias: `(units,)`.
         centers: `(classes, features)`, moved by `CenterLoss`.
         cosine_scale: ArcFace's s, or 0 for a linear head.
+        seed_generator: The source of `NoisySoftmax`'s noise.
         temperature: Fitted by `Classifier.calibrate`; training resets it to 1.
     """
 
@@ -43,6 +44,7 @@ class Head(keras.layers.Layer):
     ) -> None:
         super().__init__(**{"dtype": "float32", **kwargs})
         self.units = units
+        self.seed_generator = keras.random.SeedGenerator()
         self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
         self.bias_regularizer = keras.regularizers.get(bias_regularizer)
         self.kernel_constraint = keras.constraints.get(kernel_constraint)

@@ -1,16 +1,21 @@
 """A convolution whose one kernel looks at the image at several scales."""
 
-import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_heads.layers.scale_geometry import Resampling, Window, plan_axis
+from keras_heads.layers.scaling import responses, winner
+from keras_heads.layers.scaling.folding import folded
+from keras_heads.layers.scaling.geometry import Axis, Window, plan_axis
+from keras_heads.layers.scaling.matrices import axis_matrices
 from keras_heads.types import Tensor
 
 DEFAULT_SCALES = (0.5, 2**-0.5, 1.0, 2**0.5, 2.0)
+FOLDED_CHANNELS = 4
+RISING = ("linear", "relu", "relu6", "leaky_relu", "elu", "selu", "sigmoid", "tanh", "softplus")
 
 
 @keras.saving.register_keras_serializable("keras_heads")
@@ -50,25 +55,47 @@ class MultiScaleConv2D(keras.layers.Conv2D):
         self.scales = tuple(sorted({float(scale) for scale in scales}))
         self.interpolation = interpolation
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         if self.scales == (1.0,):
             return super().call(inputs)
-        x = inputs if self.data_format == "channels_last" else ops.transpose(inputs, (0, 2, 3, 1))
-        windows = [Window(*v, self.padding, self.interpolation) for v in zip(self.kernel_size, self.strides, self.dilation_rate)]
-        def resample(x, plan: Resampling, axis):
-            w = ops.reshape(ops.cast(plan.weight, x.dtype), (2, -1) + (1,) * (3 - axis))
-            return ops.take(x, plan.index[0], axis) * w[0] + ops.take(x, plan.index[1], axis) * w[1]
-        out = []
-        for s in self.scales:
-            r, c = (plan_axis(ops.shape(x)[a + 1], s, windows[a]) for a in (0, 1))
-            y = ops.conv(resample(resample(x, r.forward, 1), c.forward, 2), self.kernel, dilation_rate=self.dilation_rate)
-            y = resample(resample(y, r.back, 1), c.back, 2)
-            y = self.activation(y + self.bias if self.use_bias else y)
-            if s != self.scales[-1]:
-                y = ops.where(ops.logical_and(r.covered[:, None, None], c.covered[:, None]), y, float("-inf"))
-            out.append(y)
-        y = functools.reduce(ops.maximum, out)
-        return y if self.data_format == "channels_last" else ops.transpose(y, (0, 3, 1, 2))
+        last = self.data_format == "channels_last"
+        x = inputs if last else ops.transpose(inputs, (0, 2, 3, 1))
+        kernel = ops.cast(self.kernel, x.dtype)
+        scales = self.scales[::-1]  # the largest covers every position, so it goes first
+        settings = zip(self.kernel_size, self.strides, self.dilation_rate, strict=True)
+        windows = [Window(*axis, self.padding, self.interpolation) for axis in settings]
+        known = all(isinstance(side, int) for side in x.shape[1:3])
+        lengths = x.shape[1:3] if known else ops.shape(x)[1:3]
+        plan = axis_matrices if known else plan_axis
+        axes = [tuple(plan(n, scale, w) for n, w in zip(lengths, windows, strict=True)) for scale in scales]
+        # A rising activation keeps the order of the scales, so it is applied once, to the winner.
+        rising = getattr(self.activation, "__name__", "") in RISING
+
+        if known and rising and self.groups == 1 and x.shape[-1] <= FOLDED_CHANNELS:
+            y = folded(x, kernel, axes, bool(training))
+        else:
+            outputs, covered = [], []
+            for rows, columns in axes:
+                y = self._response(x, kernel, rows, columns, bool(training))
+                outputs.append(y if rising else self._activate(y))
+                everywhere = not covered or self.padding == "same" or (known and rows.covered.all() and columns.covered.all())
+                covered.append(None if everywhere else ops.logical_and(rows.covered[:, None, None], columns.covered[:, None]))
+            y = (winner.training_maximum if training else winner.maximum)(outputs, covered)
+        y = self._activate(y) if rising else y
+        return y if last else ops.transpose(y, (0, 3, 1, 2))
+
+    def _response(self, x: Tensor, kernel: Tensor, rows: Any, columns: Any, training: bool) -> Tensor:
+        if isinstance(rows, Axis):
+            return responses.gathered(x, kernel, rows, columns, self.dilation_rate)
+        if rows.stencil and columns.stencil:
+            derived = len(rows.stencil.mix) * len(columns.stencil.mix) * len(rows.back) * len(columns.back)
+            resized = math.prod(self.kernel_size) * rows.back.shape[1] * columns.back.shape[1]
+            if derived <= 1.5 * resized:  # multiplications a filter and channel; the resizes add about half
+                return responses.derived(x, kernel, rows.stencil, columns.stencil, self.strides)
+        return responses.resized(x, kernel, rows, columns, self.dilation_rate, training)
+
+    def _activate(self, y: Tensor) -> Tensor:
+        return self.activation(y + ops.cast(self.bias, y.dtype) if self.use_bias else y)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "scales": self.scales, "interpolation": self.interpolation}

@@ -51,7 +51,8 @@ class ArcFace(HeadLoss):
     def call(self, y_true: Tensor, y_pred: dict[str, Tensor]) -> Tensor:
         if "noise" not in y_pred:
             return cross_entropy(y_true, y_pred["logits"])
-        return arcface(y_true, y_pred["features"], y_pred["kernel"], self.scale, self.margin)
+        loss = arcface(y_true, y_pred["features"], y_pred["kernel"], self.scale, self.margin)
+        return loss + 0 * y_pred["scores"][:, 0]  # the unused bias gets a gradient, or Keras would warn
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "scale": self.scale, "margin": self.margin}

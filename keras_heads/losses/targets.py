@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from keras_heads.types import Tensor
+from keras_heads.types import Array, Tensor
 
 
 def to_targets(labels: Tensor, classes: int) -> Tensor:
@@ -34,3 +34,21 @@ def two_sided(values: Tensor) -> Tensor:
 def cross_entropy(targets: Tensor, logits: Tensor) -> Tensor:
     """Return each sample's softmax cross-entropy."""
     return -ops.sum(targets * ops.log_softmax(two_sided(logits)), axis=-1)
+
+
+def checked_targets(labels: Tensor, classes: int) -> Array:
+    """Return `to_targets` in NumPy, or raise if a label is missing or is no class."""
+    if labels is None:
+        raise ValueError("Labels are needed: pass `y`, or a dataset of (inputs, labels).")
+    targets = ops.convert_to_numpy(to_targets(ops.convert_to_tensor(labels), classes))
+    if not (targets.max(axis=1) > 0).all():
+        raise ValueError(out_of_range(classes))
+    return targets
+
+
+def out_of_range(classes: int) -> str:
+    """Return the message for a label that is no class."""
+    return (
+        f"A label is out of range: with {classes} classes, labels must be whole numbers "
+        f"from 0 to {classes - 1}. Renumber them, or pass the right `classes`."
+    )

@@ -1,0 +1,153 @@
+"""`MultiScaleConv2D` beside resize, convolve, resize in TensorFlow, under XLA and in PyTorch.
+
+    python benchmarks/multiscale.py [--torch PYTHON_WITH_PYTORCH] [--memory] [--cases 0 1 ...]
+"""
+
+import argparse
+import functools
+import json
+import resource
+import tempfile
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from timing import best_time, process
+
+FIVE = (0.5, 2**-0.5, 1, 2**0.5, 2)
+
+
+class Case(NamedTuple):
+    shape: tuple[int, int, int, int]
+    filters: int
+    size: int
+    scales: tuple[float, ...]
+    stride: int = 1
+    groups: int = 1
+
+    @property
+    def first(self) -> bool:
+        return self.shape[3] <= 3
+
+    def __str__(self) -> str:
+        extras = "".join(f", {name} {n}" for name, n in (("stride", self.stride), ("groups", self.groups)) if n > 1)
+        return f"{'×'.join(map(str, self.shape))} → {self.filters}, {self.size}×{self.size}, {len(self.scales)} scales{extras}"
+
+
+CASES = [
+    Case((128, 28, 28, 1), 36, 7, tuple(2 ** (k / 3) for k in range(-3, 4))),
+    Case((128, 32, 32, 3), 32, 5, (0.5, 1, 2)),
+    Case((8, 224, 224, 3), 32, 3, FIVE),
+    Case((8, 224, 224, 3), 64, 7, FIVE, stride=2),
+    Case((64, 16, 16, 64), 64, 3, FIVE),
+    Case((16, 56, 56, 32), 32, 3, (0.5, 1, 2)),
+    Case((16, 14, 14, 256), 256, 3, FIVE),
+    # The layer was not tuned on the rest.
+    Case((24, 75, 101, 3), 24, 5, (0.6, 1, 1.7)),
+    Case((32, 27, 27, 48), 96, 3, (0.75, 1, 1.5), stride=2),
+    Case((32, 19, 23, 64), 64, 5, (0.8, 1, 1.25), groups=2),
+]
+
+
+def images(case: Case) -> np.ndarray:
+    return np.random.default_rng(0).random(case.shape, "float32")
+
+
+def in_tensorflow(case: Case, contender: str, training: bool) -> Callable[[], Any]:
+    import tensorflow as tf
+
+    import keras_heads as kh
+
+    layer = kh.layers.MultiScaleConv2D(
+        case.filters, case.size, case.scales, strides=case.stride, groups=case.groups, padding="same", activation="relu"
+    )
+    layer.build(case.shape)
+
+    def obvious(x: Any) -> Any:
+        size, responses = [-(-side // case.stride) for side in case.shape[1:3]], []
+        for scale in case.scales:
+            y = x if scale == 1 else tf.image.resize(x, [round(side * scale) for side in case.shape[1:3]])
+            y = tf.nn.conv2d(y, layer.kernel, case.stride, "SAME")
+            responses.append(y if scale == 1 else tf.image.resize(y, size))
+        return tf.nn.relu(functools.reduce(tf.maximum, responses) + layer.bias)
+
+    forward = functools.partial(layer, training=training) if contender == "ours" else obvious
+
+    def step(x: Any) -> Any:
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            loss = tf.nn.l2_loss(forward(x))
+        return tape.gradient(loss, layer.trainable_weights + ([] if case.first else [x]))
+
+    signature = [tf.TensorSpec((None, *case.shape[1:]))]
+    function = tf.function(step if training else lambda x: forward(x), signature, jit_compile=contender == "xla")
+    x = tf.constant(images(case))
+    if training:
+        return lambda: function(x)
+    module = tf.Module()
+    module.weights, module.serve = [weight.value for weight in layer.weights], function
+    with tempfile.TemporaryDirectory() as folder:
+        tf.saved_model.save(module, folder)
+        loaded = tf.saved_model.load(folder)
+    return lambda: loaded.serve(x)
+
+
+def in_torch(case: Case, training: bool) -> Callable[[], Any]:
+    import torch
+    from torch.nn.functional import interpolate
+
+    convolve = torch.nn.Conv2d(case.shape[3], case.filters, case.size, case.stride, case.size // 2, groups=case.groups)
+    x = torch.from_numpy(images(case)).permute(0, 3, 1, 2).requires_grad_(not case.first)  # channels-last is faster
+    size = [-(-side // case.stride) for side in case.shape[1:3]]
+
+    def step() -> None:
+        with torch.set_grad_enabled(training):
+            responses = [
+                convolve(x) if s == 1 else interpolate(convolve(interpolate(x, scale_factor=s, mode="bilinear")), size, mode="bilinear")
+                for s in case.scales
+            ]
+            y = functools.reduce(torch.maximum, responses).relu()
+            if training:
+                y.square().sum().backward()
+
+    return step
+
+
+def measure(contender: str, cases: list[int], memory: bool) -> dict[str, Any]:
+    make = in_torch if contender == "torch" else lambda case, training: in_tensorflow(case, contender, training)
+    if memory:  # the rise of the process's peak from a batch of one to the whole batch
+        case = CASES[cases[0]]
+        make(case._replace(shape=(1, *case.shape[1:])), True)()
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        make(case._replace(shape=(4 * case.shape[0], *case.shape[1:])), True)()
+        return {"mb": (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024}
+    return {str(i): [best_time(make(CASES[i], training), 0.6) * 1000 for training in (True, False)] for i in cases}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--torch", help="a Python that has PyTorch")
+    parser.add_argument("--memory", action="store_true", help="peak memory, at four times the batch")
+    parser.add_argument("--cases", type=int, nargs="+", default=list(range(len(CASES))))
+    parser.add_argument("--only", help="measure one contender in this process")
+    args = parser.parse_args()
+    if args.only:
+        print(json.dumps(measure(args.only, args.cases, args.memory)))
+        return
+    contenders = {"ours": {}, "tensorflow": {}, "xla": {}} | ({"torch": {"python": args.torch}} if args.torch else {})
+    if args.memory:
+        for i in args.cases:
+            mb = {name: process(__file__, "--memory", "--only", name, "--cases", i, **how)["mb"] for name, how in contenders.items()}
+            share = mb["ours"] / min(value for name, value in mb.items() if name != "ours")
+            print(f"{CASES[i]}: " + ", ".join(f"{name} {value:.0f} MB" for name, value in mb.items()) + f"; {share:.2f} of the least")
+        return
+    results = {name: process(__file__, "--only", name, "--cases", *args.cases, **how) for name, how in contenders.items()}
+    for column, title in enumerate(("Forward and backward, ms", "Inference, ms")):
+        print(f"\n| {title} | {' | '.join(results)} | speed-up |")
+        for i in args.cases:
+            times = [result[str(i)][column] for result in results.values()]
+            print(f"| {CASES[i]} | {' | '.join(f'{t:.0f}' for t in times)} | {min(times[1:]) / times[0]:.1f}× |")
+
+
+if __name__ == "__main__":
+    main()

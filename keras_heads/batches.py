@@ -1,0 +1,106 @@
+"""Running a model over arrays or datasets, outside `fit`."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_heads.types import Array
+
+BATCH = 128
+LOOKAHEAD = 100  # a dataset of unknown length may be endless; samples come from this many times their size
+
+Batch = tuple[Any, Any, Any]
+
+
+def _is_arrays(x: Any) -> bool:
+    return all(hasattr(leaf, "shape") for leaf in keras.tree.flatten(x))
+
+
+def batches(x: Any, y: Any = None, weights: Any = None, limit: int | None = None) -> Iterator[Batch]:
+    """Yield `(inputs, labels, weights)` from arrays or from a batched dataset of any backend.
+
+    With `limit`, yield about that many samples, spread over the data so that sorted data does no harm.
+    """
+    if isinstance(x, list) and x and np.isscalar(keras.tree.flatten(x)[0]):
+        x = np.asarray(x)
+    if not _is_arrays(x):
+        yield from _dataset_batches(x, limit)
+        return
+    arrays = (
+        keras.tree.map_structure(_numpy, x),
+        *(None if values is None else _numpy(values) for values in (y, weights)),
+    )
+    sizes = {len(a) for a in keras.tree.flatten(arrays) if a is not None}
+    if len(sizes) != 1:
+        raise ValueError(f"Inputs, labels and weights must be equally many. Received: {sorted(sizes)}")
+    rows = np.arange(sizes.pop())
+    if limit is not None and len(rows) > limit:
+        rows = np.sort(np.random.default_rng(0).permutation(rows)[:limit])
+    for start in range(0, len(rows), BATCH):
+        part = rows[start : start + BATCH]
+        yield keras.tree.map_structure(lambda a, part=part: None if a is None else a[part], arrays)
+
+
+def _numpy(values: Any) -> Array:
+    return ops.convert_to_numpy(values) if ops.is_tensor(values) else np.asarray(values)
+
+
+def _dataset_batches(dataset: Any, limit: int | None) -> Iterator[Batch]:
+    def read() -> Iterator[Batch]:
+        indexed = isinstance(dataset, keras.utils.PyDataset) and dataset.num_batches is not None
+        for batch in (dataset[i] for i in range(dataset.num_batches)) if indexed else dataset:
+            yield keras.utils.unpack_x_y_sample_weight(batch)
+
+    if limit is None:
+        yield from read()
+        return
+    stream = read()
+    first = next(stream, None)
+    if first is None:
+        return
+    wanted = math.ceil(limit / len(keras.tree.flatten(first[0])[0]))
+    try:
+        length = len(dataset)
+    except TypeError:
+        length = sum(1 for _ in itertools.islice(read(), wanted * LOOKAHEAD))
+    chosen = set(np.linspace(0, length - 1, min(wanted, length)).round().astype(int).tolist())
+    for i, batch in enumerate(itertools.islice(itertools.chain([first], stream), length)):
+        if i in chosen:
+            yield batch
+
+
+def forward(model: keras.Model, jit_compile: bool = False) -> Callable[[Any], Array]:
+    """Return a compiled function from one batch to the model's output at inference."""
+    if keras.backend.backend() != "tensorflow":
+        return lambda x: model.predict_on_batch(keras.tree.map_structure(_numpy, x))
+    import tensorflow as tf
+
+    # Under tf.distribute `predict_on_batch` would return the batch once for each replica.
+    function = tf.function(lambda x: model(x, training=False), jit_compile=jit_compile)
+    traced: dict[str, Any] = {}
+
+    def run(x: Any) -> Array:
+        x = keras.tree.map_structure(tf.convert_to_tensor, x)
+        spec = keras.tree.map_structure(lambda v: tf.TensorSpec((None, *v.shape[1:]), v.dtype), x)
+        if repr(spec) not in traced:
+            traced[repr(spec)] = function.get_concrete_function(spec)
+        return traced[repr(spec)](x).numpy()
+
+    return run
+
+
+def collect(function: Callable[[Any], Array], stream: Iterator[Batch]) -> tuple[Array, Any, Any]:
+    """Return `function` of all inputs, with the labels and weights where the batches have them."""
+    rows = [(function(x), y, weights) for x, y, weights in stream]
+    if not rows:
+        raise ValueError("The data is empty. Pass arrays, or a dataset that can be read more than once.")
+    outputs, labels, weights = (
+        None if column[0] is None else np.concatenate([_numpy(part) for part in column])
+        for column in zip(*rows, strict=True)
+    )
+    return np.asarray(outputs), labels, weights
