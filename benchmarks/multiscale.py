@@ -1,6 +1,6 @@
 """`MultiScaleConv2D` beside resize, convolve, resize in TensorFlow, under XLA and in PyTorch.
 
-    python benchmarks/multiscale.py [--torch PYTHON_WITH_PYTORCH] [--memory] [--cases 0 1 ...]
+python benchmarks/multiscale.py [--torch PYTHON_WITH_PYTORCH] [--memory] [--cases 0 1 ...]
 """
 
 import argparse
@@ -67,7 +67,8 @@ def in_tensorflow(case: Case, contender: str, training: bool) -> Callable[[], An
         size, responses = [-(-side // case.stride) for side in case.shape[1:3]], []
         for scale in case.scales:
             y = x if scale == 1 else tf.image.resize(x, [round(side * scale) for side in case.shape[1:3]])
-            y = tf.nn.conv2d(y, layer.kernel, case.stride, "SAME")
+            parts = zip(tf.split(y, case.groups, 3), tf.split(layer.kernel, case.groups, 3), strict=True)
+            y = tf.concat([tf.nn.conv2d(*part, case.stride, "SAME") for part in parts], 3)
             responses.append(y if scale == 1 else tf.image.resize(y, size))
         return tf.nn.relu(functools.reduce(tf.maximum, responses) + layer.bias)
 
@@ -103,7 +104,9 @@ def in_torch(case: Case, training: bool) -> Callable[[], Any]:
     def step() -> None:
         with torch.set_grad_enabled(training):
             responses = [
-                convolve(x) if s == 1 else interpolate(convolve(interpolate(x, scale_factor=s, mode="bilinear")), size, mode="bilinear")
+                convolve(x)
+                if s == 1
+                else interpolate(convolve(interpolate(x, scale_factor=s, mode="bilinear")), size, mode="bilinear")
                 for s in case.scales
             ]
             y = functools.reduce(torch.maximum, responses).relu()
@@ -137,11 +140,20 @@ def main() -> None:
     contenders = {"ours": {}, "tensorflow": {}, "xla": {}} | ({"torch": {"python": args.torch}} if args.torch else {})
     if args.memory:
         for i in args.cases:
-            mb = {name: process(__file__, "--memory", "--only", name, "--cases", i, **how)["mb"] for name, how in contenders.items()}
+            mb = {
+                name: process(__file__, "--memory", "--only", name, "--cases", i, **how)["mb"]
+                for name, how in contenders.items()
+            }
             share = mb["ours"] / min(value for name, value in mb.items() if name != "ours")
-            print(f"{CASES[i]}: " + ", ".join(f"{name} {value:.0f} MB" for name, value in mb.items()) + f"; {share:.2f} of the least")
+            print(
+                f"{CASES[i]}: "
+                + ", ".join(f"{name} {value:.0f} MB" for name, value in mb.items())
+                + f"; {share:.2f} of the least"
+            )
         return
-    results = {name: process(__file__, "--only", name, "--cases", *args.cases, **how) for name, how in contenders.items()}
+    results = {
+        name: process(__file__, "--only", name, "--cases", *args.cases, **how) for name, how in contenders.items()
+    }
     for column, title in enumerate(("Forward and backward, ms", "Inference, ms")):
         print(f"\n| {title} | {' | '.join(results)} | speed-up |")
         for i in args.cases:

@@ -170,3 +170,15 @@ def _onnx(model: Inference) -> bytes:
         raise ValueError('ONNX export needs more packages: pip install "keras-heads[onnx]".') from error
     proto, _ = tf2onnx.convert.from_function(tf.function(model.serve()), model.signature(), opset=17)
     return bytes(proto.SerializeToString())
+
+
+def run_file(path: Path, format: str, images: Array) -> Array:
+    """Return what a LiteRT or ONNX file predicts, in its own runtime."""
+    if format == "onnx":
+        import onnxruntime
+
+        return np.asarray(onnxruntime.InferenceSession(str(path)).run(None, {"images": images})[0])
+    from ai_edge_litert.interpreter import Interpreter
+
+    runner = Interpreter(str(path)).get_signature_runner()
+    return np.concatenate([next(iter(runner(images=image[None]).values())) for image in images])

@@ -12,4 +12,6 @@ def bar(description: str, total: int | None = None, items: Iterable[Any] | None 
     notebook = "ipykernel" in sys.modules
     stream = sys.stdout if notebook else sys.stderr
     hidden = not (notebook or stream.isatty())
-    return tqdm(items, description, total, leave=False, file=stream, disable=hidden, delay=1, mininterval=0.5, **options)
+    return tqdm(
+        items, description, total, leave=False, file=stream, disable=hidden, delay=1, mininterval=0.5, **options
+    )

@@ -29,7 +29,9 @@ def normalization(preprocess: Callable[[Any], Any]) -> PixelNormalization:
     return PixelNormalization((white - black) / 255, black, bool(red[0] == black[0]), name="pixel_normalization")
 
 
-def application(name: str, size: tuple[int | None, int | None], weights: str | None) -> tuple[keras.Model, PixelNormalization]:
+def application(
+    name: str, size: tuple[int | None, int | None], weights: str | None
+) -> tuple[keras.Model, PixelNormalization]:
     """Return the network without its top, and the layer that must come before it."""
     constructor, preprocess = catalogue()[name]
     try:

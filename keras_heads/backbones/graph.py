@@ -76,9 +76,7 @@ def nested_layers(model: keras.Model) -> Iterator[keras.Layer]:
 def input_of(model: Any) -> Any:
     """Return a model's symbolic input, or say why it has none."""
     if not isinstance(model, keras.Model):
-        raise ValueError(
-            f"Expected a keras.Model; `backbones.load` makes one from a name. Received: {model!r}"
-        )
+        raise ValueError(f"Expected a keras.Model; `backbones.load` makes one from a name. Received: {model!r}")
     if not getattr(model, "inputs", None):
         raise ValueError(
             f"The model {model.name!r} has no known input. Start a Sequential with `keras.Input(shape)`; "
@@ -132,9 +130,7 @@ def own_graph(model: keras.Model) -> Graph:
     steps = []
     for step in graph.steps:
         inputs, outputs = keras.tree.flatten(step.operation.input), keras.tree.flatten(step.operation.output)
-        if [id(x) for x in inputs] != [id(own[id(x)]) for x in step.inputs] or id(outputs[0]) in map(
-            id, own.values()
-        ):
+        if [id(x) for x in inputs] != [id(own[id(x)]) for x in step.inputs] or id(outputs[0]) in map(id, own.values()):
             return graph
         own.update(zip(map(id, step.outputs), outputs, strict=True))
         steps.append(step._replace(inputs=inputs, outputs=outputs))

@@ -58,7 +58,11 @@ def _opened(network: keras.Model) -> keras.Model:
     """Return a plain model in which each block of a transformer is a layer of its own."""
     kind = type(network).__name__
     if kind == "DINOV2Backbone":
-        stack = [_patch_embedding(network.embeddings, network.inputs[0].shape), *network.encoder.layers, network.layernorm]
+        stack = [
+            _patch_embedding(network.embeddings, network.inputs[0].shape),
+            *network.encoder.layers,
+            network.layernorm,
+        ]
     elif kind == "ViTBackbone":
         _, embedding, encoder = network.layers
         stack = [embedding, encoder.dropout, *encoder.encoder_layers, encoder.layer_norm]

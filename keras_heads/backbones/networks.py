@@ -62,7 +62,10 @@ def convnet(x: Tensor) -> Tensor:
     side = min(x.shape[1] or 32, x.shape[2] or 32)
     x = _chain(_scaled(x), *_unit("conv1", 32, 5 if side > 16 else 3, strides=2 if side > 16 else 1))
     x = _chain(x, *_unit("conv2", 32), _pool("pool2"), *_unit("conv3", 64), _pool("pool3"))
-    dense = [layers.Dense(128, use_bias=False, name="dense"), layers.BatchNormalization(momentum=MOMENTUM, name="dense_bn")]
+    dense = [
+        layers.Dense(128, use_bias=False, name="dense"),
+        layers.BatchNormalization(momentum=MOMENTUM, name="dense_bn"),
+    ]
     return _chain(_flat(x), *dense, layers.ReLU(name="dense_relu"))
 
 

@@ -43,9 +43,7 @@ def multiscale(
         (0.5, 1.0, 2.0)
     """
     convolutions = [
-        step.operation
-        for step in trace(model).steps
-        if type(step.operation) in (keras.layers.Conv2D, MultiScaleConv2D)
+        step.operation for step in trace(model).steps if type(step.operation) in (keras.layers.Conv2D, MultiScaleConv2D)
     ]
     if layers is None or isinstance(layers, int):
         chosen = [layer.name for layer in convolutions if max(layer.kernel_size) > 1][:layers]

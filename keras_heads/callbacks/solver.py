@@ -1,6 +1,6 @@
 """The head as a convex problem, solved by Newton's method.
 
-    minimise   (penalty / 2) · ‖W‖²  +  mean_i  weight_i · loss(target_i, Wᵀx_i + b)
+minimise   (penalty / 2) · ‖W‖²  +  mean_i  weight_i · loss(target_i, Wᵀx_i + b)
 """
 
 from collections.abc import Callable

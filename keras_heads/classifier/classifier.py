@@ -94,9 +94,7 @@ class Classifier(Steps):
             self.supervision = DeepSupervision(shapes, units, alphas, companion_threshold, companion_decay)
 
     @classmethod
-    def from_model(
-        cls, model: keras.Model, classes: Sequence[str] | None = None, **options: Any
-    ) -> "Classifier":
+    def from_model(cls, model: keras.Model, classes: Sequence[str] | None = None, **options: Any) -> "Classifier":
         """Adopt a model that ends in `Dense`, keeping its weights and its predictions.
 
         Args:

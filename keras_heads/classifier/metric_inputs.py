@@ -21,13 +21,13 @@ def adapted(metrics: Sequence[keras.Metric], targets: Tensor, probabilities: Ten
     with contextlib.ExitStack() as stack:
         for metric in metrics:
             if getattr(metric, "from_logits", False) or getattr(metric, "_from_logits", False):
-                raise ValueError(
-                    f"Metrics are given probabilities: remove `from_logits=True` from {metric.name!r}."
-                )
+                raise ValueError(f"Metrics are given probabilities: remove `from_logits=True` from {metric.name!r}.")
             pair = _pair(metric, targets, probabilities, units)
             if pair is not None:
 
-                def update(*_: Any, sample_weight: Any = None, call: Any = metric.update_state, pair: Any = pair) -> None:
+                def update(
+                    *_: Any, sample_weight: Any = None, call: Any = metric.update_state, pair: Any = pair
+                ) -> None:
                     call(*pair, sample_weight=sample_weight)
 
                 vars(metric)["update_state"] = update

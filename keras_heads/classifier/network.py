@@ -12,7 +12,6 @@ from keras_heads.backbones.graph import Graph, own_graph
 from keras_heads.layers import Head, PoolFeatures, Standardize
 from keras_heads.types import Array, Tensor
 
-
 CACHED = "cached_activations"
 
 

@@ -40,7 +40,10 @@ def to_pixels(images: Array) -> Array:
         )
     if images.dtype != "uint8" or top != 255:
         images = np.concatenate(
-            [np.clip(np.rint(part * np.float32(255 / top)), 0, 255).astype("uint8") for part in np.array_split(images, 16)]
+            [
+                np.clip(np.rint(part * np.float32(255 / top)), 0, 255).astype("uint8")
+                for part in np.array_split(images, 16)
+            ]
         )
     if images.shape[-1] == 4:
         images = 255 - np.rint((255 - images[..., :3]) * (images[..., 3:] / np.float32(255))).astype("uint8")
@@ -91,7 +94,9 @@ def read_arrays(arrays: Mapping[str, Any]) -> Source:
     if "class_names" in arrays and all(isinstance(label, int) for label in source.labels):
         names = source.class_names = _labels(np.asarray(arrays["class_names"]))
         if not 0 <= min(source.labels) <= max(source.labels) < len(names):
-            raise ValueError(f"A label is out of range: with {len(names)} class_names, number them 0 to {len(names) - 1}.")
+            raise ValueError(
+                f"A label is out of range: with {len(names)} class_names, number them 0 to {len(names) - 1}."
+            )
         source.labels = [names[label] for label in source.labels]
     return source
 
@@ -106,14 +111,18 @@ def read_npz(path: Path) -> Source:
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise ValueError(f"{path} is damaged or is no .npz file; save it again with `numpy.savez`.") from error
     except ValueError as error:
-        raise ValueError(f"{path} holds pickled objects, which are never read; save labels with `.astype(str)`.") from error
+        raise ValueError(
+            f"{path} holds pickled objects, which are never read; save labels with `.astype(str)`."
+        ) from error
     return read_arrays(arrays)
 
 
 def idx_files(folder: Path) -> dict[str, Path]:
     """Return MNIST-style files in `folder`, under names that `read_arrays` knows."""
     matches = ((IDX_NAME.search(path.name), path) for path in sorted(folder.iterdir()) if not path.name.startswith("."))
-    return {f"{m[1].lower().replace('t10k', 'test')}_{m[2].lower()}": path for m, path in matches if m and path.is_file()}
+    return {
+        f"{m[1].lower().replace('t10k', 'test')}_{m[2].lower()}": path for m, path in matches if m and path.is_file()
+    }
 
 
 def read_idx(files: dict[str, Path]) -> Source:

@@ -79,7 +79,10 @@ def sizes(paths: Sequence[Path]) -> list[tuple[int, int]]:
     found = []
     with _limits():
         for path in paths:
-            with contextlib.suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(path, formats=FORMATS) as image:
+            with (
+                contextlib.suppress(OSError, ValueError, Image.DecompressionBombError),
+                Image.open(path, formats=FORMATS) as image,
+            ):
                 turned = image.getexif().get(0x0112, 1) in (5, 6, 7, 8)
                 found.append(image.size if turned else image.size[::-1])
     return found

@@ -91,7 +91,9 @@ def _read(source: Any) -> Source:
         return arrays.read_digits()
     path = Path(source).expanduser()
     if not path.exists():
-        raise FileNotFoundError(f"There is no file or folder {source}; pass a folder of class folders, or try `digits`.")
+        raise FileNotFoundError(
+            f"There is no file or folder {source}; pass a folder of class folders, or try `digits`."
+        )
     if path.is_dir() or arrays.IDX_NAME.search(path.name):
         idx = arrays.idx_files(path if path.is_dir() else path.parent)
         return arrays.read_idx(idx) if idx else read_folder(path)
@@ -120,7 +122,9 @@ def _class_names(source: Source, rows: Iterable[int]) -> list[Any]:
         raise ValueError(f"There are {len(trained):,} classes and the limit is {MAX_CLASSES:,}; check the labels.")
     for label, split in pairs:
         if _key(label) not in trained:
-            raise ValueError(f"The class {str(label)!r} is in the {split} split only; give it training images or remove it.")
+            raise ValueError(
+                f"The class {str(label)!r} is in the {split} split only; give it training images or remove it."
+            )
     return source.class_names or sorted(trained.values())
 
 
@@ -146,7 +150,9 @@ def _decode(source: Source, size: Any, largest: int) -> tuple[Rows, list[int], l
         if isinstance(found, np.ndarray) and found.shape[1:] == shape:
             return found, list(range(count)), [_digest(image) for image in found]
         stream = (
-            image if image.shape == shape and image.dtype == "uint8" else images.fit(Image.fromarray(image.squeeze()), shape)
+            image
+            if image.shape == shape and image.dtype == "uint8"
+            else images.fit(Image.fromarray(image.squeeze()), shape)
             for image in itertools.chain(first, rest)
         )
     store, kept, digests = allocate((count, *shape)), [], []

@@ -51,4 +51,4 @@ def allocate(shape: Sequence[int], dtype: str = "uint8") -> Rows:
     """Return room for rows of `shape[1:]`."""
     if math.prod(shape) * np.dtype(dtype).itemsize <= MEMORY_BUDGET:
         return np.empty(shape, dtype)
-    return FileRows(tempfile.TemporaryFile(prefix="keras-heads-"), shape, dtype)  # noqa: SIM115
+    return FileRows(tempfile.TemporaryFile(prefix="keras-heads-"), shape, dtype)

@@ -64,11 +64,15 @@ def _rows(path: Path) -> list[Row]:
         try:
             lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if "".join(cells).strip()]
         except csv.Error as error:
-            raise ValueError(f"{path} cannot be read near line {reader.line_num}; check its quotation marks.") from error
+            raise ValueError(
+                f"{path} cannot be read near line {reader.line_num}; check its quotation marks."
+            ) from error
         for i, (_, header) in enumerate(lines[:HEADER_ROWS]):
             columns = _columns(path, header)
             if "label" in columns and columns.keys() & {"path", "pixels"}:
-                return [_row(path, line, cells, columns, len(header)) for line, cells in lines[i + 1 :] if cells != header]
+                return [
+                    _row(path, line, cells, columns, len(header)) for line, cells in lines[i + 1 :] if cells != header
+                ]
         if lines and all(len(cells) == 2 and Path(cells[0]).suffix.lower() in SUFFIXES for _, cells in lines):
             return [_row(path, line, cells, {"path": 0, "label": 1}, 2) for line, cells in lines]
     raise ValueError(f'{path} needs a header with the columns "path" and "label", in UTF-8; add or rename them.')
@@ -104,6 +108,8 @@ def _fer2013(path: Path, rows: list[Row], splits: list[str]) -> Source:
     for image, row in zip(images, rows, strict=True):
         values = row["pixels"].split()
         if len(values) != image.size or row["label"] not in map(str, range(7)):
-            raise ValueError(f"Line {row['line']} of {path} needs 48×48 pixels and an emotion from 0 to 6, as in FER2013.")
+            raise ValueError(
+                f"Line {row['line']} of {path} needs 48×48 pixels and an emotion from 0 to 6, as in FER2013."
+            )
         image.flat = np.array(values, "int16")
     return Source(to_pixels(images), [FER_CLASSES[int(row["label"])] for row in rows], splits, FER_CLASSES)

@@ -32,9 +32,7 @@ class CompanionHead(keras.layers.Layer):
     def __init__(self, classes: int, grid: int = 4, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if classes < 1 or grid < 1:
-            raise ValueError(
-                f"`classes` and `grid` must be positive. Received: classes={classes}, grid={grid}"
-            )
+            raise ValueError(f"`classes` and `grid` must be positive. Received: classes={classes}, grid={grid}")
         self.classes = classes
         self.grid = grid
 

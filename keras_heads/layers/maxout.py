@@ -40,8 +40,7 @@ class Maxout(keras.layers.Layer):
         channels = input_shape[-1]
         if channels is None or channels % self.pieces:
             raise ValueError(
-                f"The last axis must be a multiple of pieces={self.pieces}. "
-                f"Received: input_shape={input_shape}"
+                f"The last axis must be a multiple of pieces={self.pieces}. Received: input_shape={input_shape}"
             )
         return (*input_shape[:-1], channels // self.pieces)
 

@@ -28,9 +28,7 @@ class MaxoutMLP(keras.layers.Layer):
         (None, 5, 5, 8)
     """
 
-    def __init__(
-        self, units: int | Sequence[int], pieces: int = 2, activation: Any = "relu", **kwargs: Any
-    ) -> None:
+    def __init__(self, units: int | Sequence[int], pieces: int = 2, activation: Any = "relu", **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.units = (units, units) if isinstance(units, int) else tuple(units)
         if not self.units or min(self.units) < 1:

@@ -78,8 +78,12 @@ class MultiScaleConv2D(keras.layers.Conv2D):
             for rows, columns in axes:
                 y = self._response(x, kernel, rows, columns, bool(training))
                 outputs.append(y if rising else self._activate(y))
-                everywhere = not covered or self.padding == "same" or (known and rows.covered.all() and columns.covered.all())
-                covered.append(None if everywhere else ops.logical_and(rows.covered[:, None, None], columns.covered[:, None]))
+                everywhere = (
+                    not covered or self.padding == "same" or (known and rows.covered.all() and columns.covered.all())
+                )
+                covered.append(
+                    None if everywhere else ops.logical_and(rows.covered[:, None, None], columns.covered[:, None])
+                )
             y = (winner.training_maximum if training else winner.maximum)(outputs, covered)
         y = self._activate(y) if rising else y
         return y if last else ops.transpose(y, (0, 3, 1, 2))

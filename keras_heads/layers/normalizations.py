@@ -40,7 +40,8 @@ class ContrastNormalization(keras.layers.Layer):
         bell = np.exp(-0.5 * np.square((np.arange(self.window) - self.window // 2) / (self.window / 4)))
         kernel = ops.cast(np.tile(np.outer(bell, bell)[..., None, None], (1, 1, x.shape[-1], 1)), x.dtype)
         total, weight = (
-            ops.depthwise_conv(v, kernel, padding="same", data_format="channels_last") for v in (x, ops.ones_like(x[:1]))
+            ops.depthwise_conv(v, kernel, padding="same", data_format="channels_last")
+            for v in (x, ops.ones_like(x[:1]))
         )
         return total / weight
 

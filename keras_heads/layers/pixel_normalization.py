@@ -23,9 +23,7 @@ class PixelNormalization(keras.layers.Layer):
         `(batch, height, width, 1 or 3)` to `(batch, height, width, 3)`.
     """
 
-    def __init__(
-        self, scale: Sequence[float], offset: Sequence[float], bgr: bool = False, **kwargs: Any
-    ) -> None:
+    def __init__(self, scale: Sequence[float], offset: Sequence[float], bgr: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.scale = tuple(np.broadcast_to(scale, 3).tolist())
         self.offset = tuple(np.broadcast_to(offset, 3).tolist())

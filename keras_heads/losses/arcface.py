@@ -42,8 +42,7 @@ class ArcFace(HeadLoss):
         super().__init__(**kwargs)
         if not (scale > 0 and 0 <= margin < math.pi / 2):
             raise ValueError(
-                "`scale` must be positive, and `margin` in 0..π/2 radians. "
-                f"Received: scale={scale}, margin={margin}"
+                f"`scale` must be positive, and `margin` in 0..π/2 radians. Received: scale={scale}, margin={margin}"
             )
         self.scale = scale
         self.margin = margin

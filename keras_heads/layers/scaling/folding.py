@@ -55,7 +55,9 @@ class _Plan:
                 _Strip(
                     columns.taps[block, :, reads].reshape(-1, reads.stop - reads.start),
                     reads,
-                    None if (mask := np.outer(columns.covered[block], rows.covered)).all() or k == 0 else mask[..., None, None],
+                    None
+                    if (mask := np.outer(columns.covered[block], rows.covered)).all() or k == 0
+                    else mask[..., None, None],
                 )
                 for block, reads in bands(columns.taps, step)
             ]
@@ -76,7 +78,10 @@ class _Plan:
     def responses(self, images: Tensor, weights: Tensor) -> Iterator[tuple[list[Tensor], list[Array | None]]]:
         rows = self.rows(images)
         for width, strips in zip(self.widths, self.strips, strict=True):
-            products = [ops.matmul(ops.transpose(self.patches(r, s), (0, 2, 1)), weights) for r, s in zip(rows, strips, strict=True)]
+            products = [
+                ops.matmul(ops.transpose(self.patches(r, s), (0, 2, 1)), weights)
+                for r, s in zip(rows, strips, strict=True)
+            ]
             yield [ops.reshape(p, (width, self.y, -1, self.f)) for p in products], [s.covered for s in strips]
 
     def joined(self, strips: list[Tensor]) -> Tensor:
@@ -98,7 +103,9 @@ class _Plan:
                     share = ops.reshape(share, (width, -1, self.f))
                     to_weights.append(ops.sum(ops.matmul(self.patches(rows[k], strip), share), axis=0))
                     to_patches[k].append((strip, share))
-            to_images = [self.to_images(weights, down, parts) for down, parts in zip(self.down, to_patches, strict=True)]
+            to_images = [
+                self.to_images(weights, down, parts) for down, parts in zip(self.down, to_patches, strict=True)
+            ]
             return functools.reduce(ops.add, to_images), functools.reduce(ops.add, to_weights)
 
         return self.joined(list(best)), backward

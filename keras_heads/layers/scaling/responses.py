@@ -49,9 +49,11 @@ def derived(x: Tensor, kernel: Tensor, rows: Stencil, columns: Stencil, strides:
     kernel = ops.reshape(flat, (len(rows.mix), len(columns.mix), *kernel.shape[2:]))
     (top, bottom), (left, right) = rows.margins, columns.margins
     if tuple(strides) == (1, 1) and min(top, left) >= 0 and (top, left) == (bottom, right):
-        return _convolve(x, kernel, padding="same") if (2 * top + 1, 2 * left + 1) == tuple(
-            kernel.shape[:2]
-        ) else _convolve(ops.pad(x, ((0, 0), (top, top), (left, left), (0, 0))), kernel)
+        return (
+            _convolve(x, kernel, padding="same")
+            if (2 * top + 1, 2 * left + 1) == tuple(kernel.shape[:2])
+            else _convolve(ops.pad(x, ((0, 0), (top, top), (left, left), (0, 0))), kernel)
+        )
     height, width = x.shape[1:3]
     x = x[:, max(-top, 0) : height + min(bottom, 0), max(-left, 0) : width + min(right, 0)]
     x = ops.pad(x, ((0, 0), (max(top, 0), max(bottom, 0)), (max(left, 0), max(right, 0)), (0, 0)))

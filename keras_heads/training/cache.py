@@ -1,0 +1,112 @@
+"""The feature cache: what is frozen runs once for each image, also across runs and processes."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_heads import batches, progress
+from keras_heads.data import Split, store
+from keras_heads.data.store import FileRows, Rows
+
+DISK_BUDGET = 8 * 2**30
+BATCH_PIXELS = 400_000  # small batches keep the feature maps in the processor's cache
+UNSTABLE = ("name", "trainable", "seed", "shared_object_id")
+
+
+def folder() -> Path:
+    """Return `KERAS_HEADS_CACHE`, or else `keras-heads` in the user's cache folder."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("KERAS_HEADS_CACHE") or caches / "keras-heads")
+
+
+def model_key(model: keras.Model) -> str:
+    """Return a hash of a model's weights and of its layers' settings, preprocessing included."""
+
+    def stable(config: Any) -> Any:
+        if isinstance(config, dict):
+            return {key: stable(value) for key, value in config.items() if key not in UNSTABLE}
+        return [stable(value) for value in config] if isinstance(config, list | tuple) else config
+
+    digest = hashlib.sha256(repr(model.output_shape).encode())
+    for layer in model.layers:
+        with contextlib.suppress(NotImplementedError):
+            settings = [type(layer).__name__, layer.compute_dtype, stable(layer.get_config())]
+            digest.update(json.dumps(settings, default=lambda value: type(value).__name__).encode())
+    for weight in model.weights:
+        digest.update(ops.convert_to_numpy(weight).tobytes())
+    return digest.hexdigest()
+
+
+class FeatureCache:
+    """Gives a frozen model's output for a split: one float32 row an image.
+
+    An entry is a file named by the hash of the images, the weights and the layers' settings, and by
+    its own checksum. It appears whole or not at all, so runs can share the folder.
+    """
+
+    def __init__(self, model: keras.Model) -> None:
+        self.model, self.key = model, model_key(model)
+        self.function = batches.forward(model)
+
+    def __call__(self, split: Split) -> Split:
+        stem = hashlib.sha256(f"{self.key}{split.fingerprint}".encode()).hexdigest()[:32]
+        shape = (len(split), self.model.output_shape[-1])
+        rows = self._read(stem, shape, split)
+        if rows is None:
+            rows = self._compute(split, shape)
+            with contextlib.suppress(OSError):  # a full or read-only disk costs only the next run's time
+                self._write(stem, split.with_rows(rows))
+        return split.with_rows(rows)
+
+    def _compute(self, split: Split, shape: tuple[int, int]) -> Rows:
+        rows, done = store.allocate(shape, "float32"), 0
+        size = int(np.clip(BATCH_PIXELS // np.prod(split.store.shape[1:3]), 4, 32))
+        with progress.bar("Features", len(split)) as bar:
+            for images in split.chunks(size):
+                for row in self.function(images.astype("float32")):
+                    rows[done] = row
+                    done += 1
+                bar.update(len(images))
+        return rows
+
+    def _read(self, stem: str, shape: tuple[int, int], split: Split) -> Rows | None:
+        for path in folder().glob(f"{stem}-*.features"):
+            with contextlib.suppress(OSError):
+                rows = FileRows(path.open("rb"), shape, "float32")
+                if path.stem == f"{stem}-{hashlib.file_digest(rows.file, 'sha256').hexdigest()[:32]}":
+                    # No key can see a change in a custom layer's code, but the first image shows it.
+                    fresh, kept = self.function(split.images([0]).astype("float32")), rows[np.arange(1)]
+                    if np.abs(fresh - kept).max() <= 1e-3 * np.abs(kept).max():
+                        path.touch()
+                        return rows[np.arange(len(rows))] if path.stat().st_size <= store.MEMORY_BUDGET else rows
+                path.unlink()
+        return None
+
+    def _write(self, stem: str, features: Split) -> None:
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        size = 4 * int(np.prod(features.store.shape))
+        if size > min(DISK_BUDGET, shutil.disk_usage(folder()).free // 2):
+            return
+        entries = sorted(folder().glob("*.features"), key=lambda path: -path.stat().st_mtime)
+        for path, total in zip(entries, np.cumsum([path.stat().st_size for path in entries]), strict=True):
+            if total + size > DISK_BUDGET:
+                path.unlink()
+        handle, name = tempfile.mkstemp(".features", "unfinished-", folder())
+        try:
+            digest = hashlib.sha256()
+            with os.fdopen(handle, "wb") as file:
+                for chunk in features.chunks():
+                    digest.update(chunk.data)
+                    file.write(chunk.data)
+            Path(name).replace(folder() / f"{stem}-{digest.hexdigest()[:32]}.features")
+        finally:
+            Path(name).unlink(missing_ok=True)

@@ -1,0 +1,79 @@
+"""Training by gradient descent, as a recipe describes it."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_heads.callbacks import AlternatingClassifierUpdate
+from keras_heads.classifier import Classifier
+from keras_heads.classifier.network import CACHED
+from keras_heads.data import Split
+from keras_heads.data.augmentation import DISTORTIONS
+from keras_heads.training import distribution
+from keras_heads.training.building import default_rate
+from keras_heads.training.checkpoints import Epochs
+from keras_heads.training.recipe import Recipe
+
+WARM_UP = 0.1  # of all steps
+
+
+def as_inputs(dataset: Any) -> Any:
+    """Mark a dataset's rows as a `Cut`'s cached activations, if they are no images."""
+    if dataset.element_spec[0].shape.rank != 2:
+        return dataset
+    return dataset.map(lambda rows, *rest: ({CACHED: rows}, *rest))
+
+
+def descend(
+    model: Classifier,
+    recipe: Recipe,
+    train: Split,
+    validation: Split | None,
+    to_beat: float | None = None,
+    folder: Path | None = None,
+    strategy: Any = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+) -> Epochs:
+    """Train `model` by a resolved recipe, leave it with its best weights, and return the record."""
+    assert recipe.epochs is not None and recipe.batch_size is not None
+    replicas = 1 if strategy is None else strategy.num_replicas_in_sync
+    batch = max(min(recipe.batch_size, len(train)) // replicas, 1) * replicas
+    steps = len(train) // batch  # a last batch of a few images would upset batch normalisation
+    warm_up = round(WARM_UP * steps * recipe.epochs)
+    rate = default_rate(recipe, model)
+    schedule = keras.optimizers.schedules.CosineDecay(
+        rate / 25, steps * recipe.epochs - warm_up, warmup_target=rate, warmup_steps=warm_up
+    )
+    with contextlib.nullcontext() if strategy is None else strategy.scope():
+        trainee = model
+        if strategy is not None:
+            trainee = Classifier.from_config(model.get_config())
+            trainee.set_weights(model.get_weights())
+        optimizer = keras.optimizers.AdamW(schedule, recipe.weight_decay)
+        optimizer.exclude_from_weight_decay([w for w in trainee.trainable_weights if len(w.shape) < 2])
+        trainee.compile(optimizer, recipe.make_loss(), metrics=["accuracy"])
+        optimizer.build(trainee.trainable_variables)
+    record = Epochs(trainee, folder, to_beat)
+    done = len(record.history)
+    if strategy is not None and not distribution.agree(strategy, done):
+        raise ValueError("The workers see different checkpoints; give them one shared output folder.")
+    solver = []
+    if recipe.loss == "radius-margin" and recipe.alternate:
+        solver = [AlternatingClassifierUpdate(as_inputs(train.dataset(128)))]
+    if done < recipe.epochs:
+        passes = range(done, recipe.epochs)
+        trainee.fit(
+            as_inputs(train.dataset(batch, recipe.seed, DISTORTIONS[recipe.augment], passes, drop_remainder=True)),
+            validation_data=None if validation is None else as_inputs(validation.dataset(4 * batch)),
+            initial_epoch=done,
+            epochs=recipe.epochs,
+            steps_per_epoch=steps,
+            callbacks=[*solver, record, *callbacks],
+            shuffle=False,
+            verbose=0,
+        )
+    model.set_weights(record.best_weights)
+    return record
