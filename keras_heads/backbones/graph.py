@@ -1,5 +1,6 @@
 """Any functional or sequential model as one flat list of steps, through Keras's public API."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -146,26 +147,29 @@ def _is_plain(operation: Any, tensors: list[Tensor]) -> bool:
     return [x.ndim for x in getattr(operation, "inputs", ())] == [x.ndim for x in tensors]
 
 
+class _Walked(Exception):
+    pass
+
+
 def _replay(model: keras.Model, inputs: Any, call: Callable[..., Any]) -> Any:
     if isinstance(model, keras.Sequential):
         for layer in model.layers:
             inputs = call(layer, inputs)
         return inputs
-    # `clone_model` is the public way to walk a graph. The model that it returns is of no use
-    # here, so a last layer catches the outputs and cuts that model short.
+    # `clone_model` is the public way to walk a graph. The model that it would return is of no use
+    # here, so a last layer catches the outputs and ends the walk.
     end = keras.layers.Identity(name="end_of_replay")
-    flat = keras.tree.flatten(inputs)
     caught = []
 
     def visit(operation: Any, *args: Any, **kwargs: Any) -> Any:
         if operation is not end:
             return call(operation, *args, **kwargs)
         caught.extend(args[0])
-        return [flat[i % len(flat)] for i in range(len(caught))]
+        raise _Walked
 
     whole = keras.Model(model.inputs, end(list(model.outputs)))
-    keras.models.clone_model(
-        whole, keras.tree.pack_sequence_as(whole.input, flat), lambda layer: layer, call_function=visit
-    )
+    tensors = keras.tree.pack_sequence_as(whole.input, keras.tree.flatten(inputs))
+    with contextlib.suppress(_Walked):
+        keras.models.clone_model(whole, tensors, lambda layer: layer, call_function=visit)
     output = keras.tree.pack_sequence_as(model.output, caught)
     return output[0] if isinstance(output, list | tuple) and len(output) == 1 else output

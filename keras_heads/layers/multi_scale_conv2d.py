@@ -8,13 +8,13 @@ import keras
 from keras import ops
 
 from keras_heads.layers.scaling import responses, winner
+from keras_heads.layers.scaling.choice import method
 from keras_heads.layers.scaling.folding import folded
 from keras_heads.layers.scaling.geometry import Axis, Window, plan_axis
 from keras_heads.layers.scaling.matrices import axis_matrices
 from keras_heads.types import Tensor
 
 DEFAULT_SCALES = (0.5, 2**-0.5, 1.0, 2**0.5, 2.0)
-FOLDED_CHANNELS = 4
 RISING = ("linear", "relu", "relu6", "leaky_relu", "elu", "selu", "sigmoid", "tanh", "softplus")
 
 
@@ -66,37 +66,32 @@ class MultiScaleConv2D(keras.layers.Conv2D):
         windows = [Window(*axis, self.padding, self.interpolation) for axis in settings]
         known = all(isinstance(side, int) for side in x.shape[1:3])
         lengths = x.shape[1:3] if known else ops.shape(x)[1:3]
-        plan = axis_matrices if known else plan_axis
+        plan: Any = axis_matrices if known else plan_axis
         axes = [tuple(plan(n, scale, w) for n, w in zip(lengths, windows, strict=True)) for scale in scales]
         # A rising activation keeps the order of the scales, so it is applied once, to the winner.
         rising = getattr(self.activation, "__name__", "") in RISING
 
-        if known and rising and self.groups == 1 and x.shape[-1] <= FOLDED_CHANNELS:
-            y = folded(x, kernel, axes, bool(training))
-        else:
-            outputs, covered = [], []
-            for rows, columns in axes:
-                y = self._response(x, kernel, rows, columns, bool(training))
-                outputs.append(y if rising else self._activate(y))
-                everywhere = (
-                    not covered or self.padding == "same" or (known and rows.covered.all() and columns.covered.all())
-                )
-                covered.append(
-                    None if everywhere else ops.logical_and(rows.covered[:, None, None], columns.covered[:, None])
-                )
-            y = (winner.training_maximum if training else winner.maximum)(outputs, covered)
+        can_fold = rising and self.groups == 1
+        methods = [method(*pair, tuple(kernel.shape), can_fold) if known else "gathered" for pair in axes]
+        together = [pair for pair, name in zip(axes, methods, strict=True) if name == "folded"]
+        outputs, covered = [], []
+        for k, ((rows, columns), name) in enumerate(zip(axes, methods, strict=True)):
+            if name == "gathered":
+                y = responses.gathered(x, kernel, rows, columns, self.strides, self.dilation_rate)
+            elif name == "resized":
+                y = responses.resized(x, kernel, rows, columns, self.strides, self.dilation_rate, bool(training))
+            elif name == "derived":
+                y = responses.derived(x, kernel, rows.stencil, columns.stencil, self.strides)
+            elif k == methods.index("folded"):
+                y = folded(x, kernel, together, bool(training))
+            else:
+                continue
+            outputs.append(y if rising else self._activate(y))
+            everywhere = k == 0 or self.padding == "same" or (known and rows.covered.all() and columns.covered.all())
+            covered.append(None if everywhere else ops.logical_and(rows.covered[:, None, None], columns.covered[:, None]))
+        y = (winner.training_maximum if training else winner.maximum)(outputs, covered)
         y = self._activate(y) if rising else y
         return y if last else ops.transpose(y, (0, 3, 1, 2))
-
-    def _response(self, x: Tensor, kernel: Tensor, rows: Any, columns: Any, training: bool) -> Tensor:
-        if isinstance(rows, Axis):
-            return responses.gathered(x, kernel, rows, columns, self.dilation_rate)
-        if rows.stencil and columns.stencil:
-            derived = len(rows.stencil.mix) * len(columns.stencil.mix) * len(rows.back) * len(columns.back)
-            resized = math.prod(self.kernel_size) * rows.back.shape[1] * columns.back.shape[1]
-            if derived <= 1.5 * resized:  # multiplications a filter and channel; the resizes add about half
-                return responses.derived(x, kernel, rows.stencil, columns.stencil, self.strides)
-        return responses.resized(x, kernel, rows, columns, self.dilation_rate, training)
 
     def _activate(self, y: Tensor) -> Tensor:
         return self.activation(y + ops.cast(self.bias, y.dtype) if self.use_bias else y)

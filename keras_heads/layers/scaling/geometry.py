@@ -32,7 +32,7 @@ class Axis(NamedTuple):
 
     Attributes:
         forward: From the input to the rescaled image, padding included.
-        back: From that image's "valid" convolution at stride 1 to the output's positions.
+        back: From that image's "valid" convolution to the output's positions.
         covered: Whether the scale has a response at each output position.
     """
 
@@ -67,13 +67,14 @@ def plan_axis(length: Tensor, scale: float, window: Window) -> Axis:
         starts = xp.clip(starts, 0.0, xp.maximum(last, 0.0))
 
     first = xp.floor(xp.min(starts) + TIE)
-    responses = xp.ceil(xp.max(starts) - TIE) - first + 1
-    sources = (first + _count(xp, responses + span) - (scaled - 1) / 2) / scale + (n - 1) / 2
+    steps = (starts - first) / window.stride
+    responses = xp.ceil(xp.max(steps) - TIE) + 1
+    sources = (first + _count(xp, (responses - 1) * window.stride + span + 1) - (scaled - 1) / 2) / scale + (n - 1) / 2
     if window.padding == "valid":
         sources = xp.clip(sources, 0.0, n - 1)
     return Axis(
         _resampling(xp, sources, n, window.interpolation),
-        _resampling(xp, xp.clip(starts - first, 0.0, responses - 1), responses, window.interpolation),
+        _resampling(xp, xp.clip(steps, 0.0, responses - 1), responses, window.interpolation),
         covered,
     )
 

@@ -41,10 +41,10 @@ def axis_matrices(length: int, scale: float, window: Window) -> AxisMatrices:
     """Return the matrices for an axis of `length` pixels."""
     axis = plan_axis(length, scale, window)
     forward = _dense(axis.forward, length)
-    responses = len(forward) - (window.size - 1) * window.dilation
-    back = _dense(axis.back, responses)
+    reach = len(forward) - (window.size - 1) * window.dilation
+    back = _dense(axis.back, (reach - 1) // window.stride + 1)
     shifts = range(0, window.size * window.dilation, window.dilation)
-    taps = np.stack([back @ forward[shift : shift + responses] for shift in shifts], axis=1)
+    taps = np.stack([back @ forward[shift : shift + reach : window.stride] for shift in shifts], axis=1)
     return AxisMatrices(forward, back, axis.covered, taps, _stencil(taps, window.stride))
 
 

@@ -41,7 +41,8 @@ def route(gradient: Tensor, wins: Sequence[Tensor]) -> list[Tensor]:
     """Split the maximum's gradient among the responses, all of it to each position's winner."""
     shares = []
     for won in reversed(wins):
-        shares.append(gradient * ops.cast(won, gradient.dtype))
+        # A cast mask would be computed in the forward pass already, and kept as floats.
+        shares.append(ops.where(won, gradient, ops.zeros((), gradient.dtype)))
         gradient = gradient - shares[-1]
     return [gradient, *reversed(shares)]
 
