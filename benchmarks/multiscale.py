@@ -31,7 +31,8 @@ class Case(NamedTuple):
 
     def __str__(self) -> str:
         extras = "".join(f", {name} {n}" for name, n in (("stride", self.stride), ("groups", self.groups)) if n > 1)
-        return f"{'×'.join(map(str, self.shape))} → {self.filters}, {self.size}×{self.size}, {len(self.scales)} scales{extras}"
+        shape = "×".join(map(str, self.shape))
+        return f"{shape} → {self.filters}, {self.size}×{self.size}, {len(self.scales)} scales{extras}"
 
 
 CASES = [
@@ -43,7 +44,7 @@ CASES = [
     Case((16, 56, 56, 32), 32, 3, (0.5, 1, 2)),
     Case((16, 14, 14, 256), 256, 3, FIVE),
     # The layer was not tuned on the rest.
-    Case((24, 75, 101, 3), 24, 5, (0.6, 1, 1.7)),
+    Case((20, 91, 67, 3), 40, 3, (0.7, 1, 1.3, 1.9)),
     Case((32, 27, 27, 48), 96, 3, (0.75, 1, 1.5), stride=2),
     Case((32, 19, 23, 64), 64, 5, (0.8, 1, 1.25), groups=2),
 ]

@@ -130,7 +130,8 @@ class Run:
 
     def _repr_html_(self) -> str:
         page = html.escape((self.folder / "report.html").read_text("utf-8"))
-        return f'<div><iframe sandbox title="report" srcdoc="{page}" style="width:100%;height:640px;border:0"></iframe></div>'
+        style = "width:100%;height:640px;border:0"
+        return f'<div><iframe sandbox title="report" srcdoc="{page}" style="{style}"></iframe></div>'
 
 
 def image_files(paths: PathLike | Iterable[PathLike]) -> list[Path]:

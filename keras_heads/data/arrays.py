@@ -36,7 +36,7 @@ def to_pixels(images: Array) -> Array:
     top = 1 if high <= 1.5 else 65535 if images.dtype == "uint16" and high > 255 else 255
     if not -0.05 * top <= low <= high <= (1.5 if top == 1 else 1.05 * top):
         raise ValueError(
-            f"Pixels must be in 0..255 or 0..1, but these run from {low:g} to {high:g}; pass them before any normalisation."
+            f"Pixels must be in 0..255 or 0..1, not {low:g}..{high:g}; pass them before any normalisation."
         )
     if images.dtype != "uint8" or top != 255:
         images = np.concatenate(

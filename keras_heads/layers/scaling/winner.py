@@ -32,8 +32,9 @@ def contest(responses: Sequence[Tensor], covered: Sequence[Tensor | None]) -> tu
     for response, mask in zip(responses[1:], covered[1:], strict=True):
         if mask is not None:
             response = response + ops.cast(ops.where(mask, 0.0, float("-inf")), response.dtype)
-        wins.append(ops.greater(response, best))
-        best = ops.maximum(best, response)
+        # In this order the maximum can reuse the response's memory.
+        before, best = best, ops.maximum(response, best)
+        wins.append(ops.greater(best, before))
     return best, wins
 
 
