@@ -12,6 +12,7 @@ from keras import ops
 from keras_heads.types import Array
 
 BATCH = 128
+XLA_PAYS = 300  # images
 LOOKAHEAD = 100  # a dataset of unknown length may be endless; samples come from this many times their size
 
 Batch = tuple[Any, Any, Any]
@@ -92,6 +93,19 @@ def forward(model: keras.Model, jit_compile: bool = False) -> Callable[[Any], Ar
         return traced[repr(spec)](x).numpy()
 
     return run
+
+
+def bulk_forward(model: keras.Model, images: int) -> tuple[Callable[[Array], Array], int]:
+    """Return the fastest function for this many images, and the batch size to call it with.
+
+    On a CPU, XLA speeds a transformer up by a third and slows convolutions down. It compiles for
+    each shape, so a short last batch is padded.
+    """
+    transformer = any(type(layer).__name__ == "PatchEmbedding" for layer in model.layers)
+    if not (transformer and images >= XLA_PAYS and keras.backend.backend() == "tensorflow"):
+        return forward(model), 32
+    function, size = forward(model, jit_compile=True), 16
+    return lambda x: function(np.concatenate([x, np.zeros((size - len(x), *x.shape[1:]), x.dtype)]))[: len(x)], size
 
 
 def collect(function: Callable[[Any], Array], stream: Iterator[Batch]) -> tuple[Array, Any, Any]:

@@ -17,7 +17,7 @@ import numpy as np
 from keras import ops
 from PIL import Image
 
-from keras_heads import progress, run_folder
+from keras_heads import batches, progress, run_folder
 from keras_heads.classifier import Classifier
 from keras_heads.data import load, read_images
 from keras_heads.data.folders import find_images
@@ -75,11 +75,12 @@ class Run:
         stream = zip(
             files, progress.bar("Predicting", len(files), read_images(files, model.input_shape[1:])), strict=True
         )
-        while batch := list(itertools.islice(stream, 16)):
+        embed, size = batches.bulk_forward(model.network.embedder, len(files))
+        while batch := list(itertools.islice(stream, size)):
             images = [image for _, image in batch if not isinstance(image, str)]
             rows: Iterator[Any] = iter(())
             if images:
-                features = model.network.embed_batch(np.stack(images).astype("float32"))
+                features = embed(np.stack(images).astype("float32"))
                 rows = iter(ops.convert_to_numpy(ops.softmax(two_sided(model.head(features)))))
             for path, image in batch:
                 if isinstance(image, str):

@@ -128,6 +128,8 @@ def _rebuild(model: keras.Model, make: Callable[[keras.Layer], keras.Layer], wei
     )
     graph = trace(model, inputs, replace)
     for old, new in copies.values():
+        if not old.trainable:
+            new.trainable = False  # from its config, a layer does not freeze the layers inside it
         fixed = isinstance(old, keras.layers.Normalization)  # preprocessing, not something learned
         if weights or fixed:
             for source, target in zip(old.weights, new.weights, strict=True):

@@ -10,6 +10,7 @@ import numpy as np
 from keras import ops
 
 from keras_heads import batches, export
+from keras_heads.backbones.graph import nested_layers
 from keras_heads.backbones.taps import Taps, companion_taps, fuse_taps
 from keras_heads.classifier.calibration import fit_temperature
 from keras_heads.classifier.guard import UnknownLabels
@@ -195,6 +196,9 @@ class Classifier(Steps):
         config = dict(config)
         names = config.pop("class_names")
         backbone = keras.saving.deserialize_keras_object(config.pop("backbone"), custom_objects)
+        for layer in nested_layers(backbone):
+            if not layer.trainable:
+                layer.trainable = False  # from its config, a layer does not freeze the layers inside it
         classifier = cls(backbone, **config)
         classifier.class_names = names
         return classifier

@@ -44,7 +44,7 @@ class _FunctionLoss(keras.losses.Loss):
     """Gives a plain function Keras's reduction, with its sample weights and replicas."""
 
     def __init__(self, function: Callable[[Tensor, Tensor], Tensor]) -> None:
-        super().__init__(dtype="float32")
+        super().__init__(name="loss_function", dtype="float32")
         self.function = function
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:

@@ -41,8 +41,9 @@ class Steps(keras.Model):
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if is_cached(inputs):  # they would fail Keras's check of the input's shape
-            tensors = self._stepping(lambda: self.call(inputs, *args, **kwargs), ())
-            return tensors if _STEPPING.get() is self else self._objective().activate(tensors["logits"])
+            if _STEPPING.get() is self:
+                return self.call(inputs, *args, **kwargs)
+            return self._activate(self.head(self.network.run(inputs, kwargs.get("training"))["features"]))
         return super().__call__(inputs, *args, **kwargs)
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
@@ -142,7 +143,10 @@ class Steps(keras.Model):
         return result
 
     def _objective(self) -> Objective:
-        return Objective(self.loss, self._probabilities if self.activation else ops.convert_to_tensor)
+        return Objective(self.loss, self._activate)
+
+    def _activate(self, logits: Tensor) -> Tensor:
+        return self._probabilities(logits) if self.activation else logits
 
     def _probabilities(self, logits: Tensor) -> Tensor:
         return ops.sigmoid(logits) if self.head.units == 1 else ops.softmax(logits)

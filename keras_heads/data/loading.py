@@ -46,13 +46,13 @@ def load(
         image_size: A side, or `(height, width)`. By default the images' own size.
         batch_size: Of the three datasets.
         validation_split: Where the source has no validation split, the share of the training
-            images to set aside, in each class alike, up to 5,000 in all.
+            images to set aside, in each class alike, up to about 5,000 in all.
         seed: Chooses those images.
         largest_size: Without `image_size`, larger images become squares of this side.
 
     Example:
         >>> load("digits")
-        10 classes of 8×8×1 images: 1,149 train, 288 validation, 360 test
+        10 classes of 8×8×1 images: 1,150 train, 287 validation, 360 test
     """
     size = None if image_size is None else tuple(np.broadcast_to(image_size, 2).tolist())
     if size is not None and not all(isinstance(side, int) and 1 <= side <= MAX_SIDE for side in size):

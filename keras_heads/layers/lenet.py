@@ -38,8 +38,11 @@ def digit_bitmaps() -> Array:
 
 
 def fan_in_uniform(fan_in: int) -> keras.initializers.Initializer:
-    """Return the paper's initialiser, uniform in ±2.4/fan-in."""
-    return keras.initializers.RandomUniform(-2.4 / fan_in, 2.4 / fan_in)
+    """Return a uniform initialiser with a deviation of 1/√fan-in.
+
+    From the paper's ±2.4/fan-in the first curvatures are near zero, and the first pass saturates every unit.
+    """
+    return keras.initializers.RandomUniform(-((3 / fan_in) ** 0.5), (3 / fan_in) ** 0.5)
 
 
 @keras.saving.register_keras_serializable("keras_heads")
@@ -53,7 +56,7 @@ class Subsampling(keras.layers.Layer):
     """Sums each 2×2 block, then applies a trainable coefficient and bias for each map."""
 
     def build(self, input_shape: Shape) -> None:
-        self.coefficient = self.add_weight(input_shape[-1:], fan_in_uniform(4), name="coefficient")
+        self.coefficient = self.add_weight(input_shape[-1:], keras.initializers.Constant(0.25), name="coefficient")
         self.bias = self.add_weight(input_shape[-1:], "zeros", name="bias")
 
     def call(self, inputs: Tensor) -> Tensor:

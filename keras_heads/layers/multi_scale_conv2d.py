@@ -88,7 +88,9 @@ class MultiScaleConv2D(keras.layers.Conv2D):
                 continue
             outputs.append(y if rising else self._activate(y))
             everywhere = k == 0 or self.padding == "same" or (known and rows.covered.all() and columns.covered.all())
-            covered.append(None if everywhere else ops.logical_and(rows.covered[:, None, None], columns.covered[:, None]))
+            covered.append(
+                None if everywhere else ops.logical_and(rows.covered[:, None, None], columns.covered[:, None])
+            )
         y = (winner.training_maximum if training else winner.maximum)(outputs, covered)
         y = self._activate(y) if rising else y
         return y if last else ops.transpose(y, (0, 3, 1, 2))

@@ -18,7 +18,6 @@ from keras_heads.data import Split, store
 from keras_heads.data.store import FileRows, Rows
 
 DISK_BUDGET = 8 * 2**30
-BATCH_PIXELS = 400_000  # small batches keep the feature maps in the processor's cache
 UNSTABLE = ("name", "trainable", "seed", "shared_object_id")
 
 
@@ -51,11 +50,15 @@ class FeatureCache:
 
     An entry is a file named by the hash of the images, the weights and the layers' settings, and by
     its own checksum. It appears whole or not at all, so runs can share the folder.
+
+    Args:
+        model: With one vector an image as its output.
+        images: About how many are to come, which decides how it is compiled.
     """
 
-    def __init__(self, model: keras.Model) -> None:
+    def __init__(self, model: keras.Model, images: int = 0) -> None:
         self.model, self.key = model, model_key(model)
-        self.function = batches.forward(model)
+        self.function, self.batch_size = batches.bulk_forward(model, images)
 
     def __call__(self, split: Split) -> Split:
         stem = hashlib.sha256(f"{self.key}{split.fingerprint}".encode()).hexdigest()[:32]
@@ -69,9 +72,8 @@ class FeatureCache:
 
     def _compute(self, split: Split, shape: tuple[int, int]) -> Rows:
         rows, done = store.allocate(shape, "float32"), 0
-        size = int(np.clip(BATCH_PIXELS // np.prod(split.store.shape[1:3]), 4, 32))
         with progress.bar("Features", len(split)) as bar:
-            for images in split.chunks(size):
+            for images in split.chunks(self.batch_size):
                 for row in self.function(images.astype("float32")):
                     rows[done] = row
                     done += 1

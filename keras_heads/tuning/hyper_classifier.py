@@ -136,7 +136,7 @@ class HyperClassifier(keras_tuner.HyperModel):
             assert model.network.cut is not None
             frozen = model.network.cut.frozen
             if isinstance(getattr(x, "split", None), Split):
-                found: Features = FeatureCache(frozen)(x.split), None
+                found: Features = FeatureCache(frozen, len(x.split))(x.split), None
             else:
                 stream = batches.batches(*part)
                 stream = (

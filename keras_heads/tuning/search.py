@@ -39,7 +39,7 @@ class _Heads:
         self.data = data
         self.model = assemble(recipe, backbone, data.class_names, standardize=True)
         self.model.backbone.trainable = False
-        self.cache = FeatureCache(cut_at_head(self.model).frozen)
+        self.cache = FeatureCache(cut_at_head(self.model).frozen, data.counts["train"])
         self.features = self.cache(data.splits["train"]), self.cache(data.splits["validation"])
         self.solver = HeadSolver(self.features[0], None, len(data.class_names))
 

@@ -1,7 +1,8 @@
 """The choices that a search makes, in conditional scopes."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,42 +87,38 @@ class Space:
             values = {kind(value): value for value in getattr(self, name)}
             return values[hp.Choice(name, list(values))]
 
-        def when(parent: str, values: Sequence[Any], declare: Callable[[], Any]) -> None:
+        @contextlib.contextmanager
+        def scope(parent: str, values: list[Any]) -> Iterator[bool]:
             # KerasTuner builds until it has seen every scope active, so none may be out of reach.
-            if values:
-                with hp.conditional_scope(parent, list(values)):
-                    if hp.get(parent) in values:
-                        declare()
-
-        def radius_margin() -> None:
-            options["lam"], chosen["alternate"] = choose("lam"), choose("alternate", bool)
-
-        def training() -> None:
-            chosen.update(learning_rate=choose("learning_rate"), companions=choose("companions", _text))
-            tapped = [_text(value) for value in self.companions if value]
-            when("companions", tapped, lambda: chosen.update(companion_weight=choose("companion_weight")))
-            when("loss", [name for name in self.loss if name == "radius-margin"], radius_margin)
+            with hp.conditional_scope(parent, values) if values else contextlib.nullcontext():
+                yield bool(values) and hp.get(parent) in values
 
         chosen.update(loss=choose("loss", str), freeze=choose("freeze", int), scales=choose("scales", _text))
-        when(
-            "loss",
-            [name for name in self.loss if name == "noisy-softmax"],
-            lambda: options.update(alpha=choose("alpha")),
-        )
-        when("freeze", [count for count in self.freeze if count < depth], training)
-        when(
-            "freeze",
-            [count for count in self.freeze if count == depth],
-            lambda: chosen.update(regularization=choose("regularization")),
-        )
-        if chosen["freeze"] == depth:
-            chosen.update(strategy="head", freeze=None, companions=None)
-            if chosen["loss"] == "radius-margin" and len(self.lam) == 1:
-                options["lam"] = self.lam[0]
-            if len(self.learning_rate) == 1:
-                chosen["learning_rate"] = self.learning_rate[0]
-        else:
-            chosen["strategy"] = "freeze"
+        training = [count for count in self.freeze if count < depth]
+        with scope("loss", [name for name in self.loss if name == "noisy-softmax"]) as active:
+            if active:
+                options["alpha"] = choose("alpha")
+        # On frozen features λ and the head's penalty are one choice, so only the penalty is searched.
+        with scope(
+            "loss", [n for n in self.loss if n == "radius-margin" and (training or len(self.lam) == 1)]
+        ) as active:
+            if active:
+                options["lam"] = choose("lam")
+                chosen["alternate"] = choose("alternate", bool) if training else True
+        with scope("freeze", training) as active:
+            if active:
+                chosen.update(strategy="freeze", learning_rate=choose("learning_rate"))
+                chosen["companions"] = choose("companions", _text)
+                with scope("companions", [_text(value) for value in self.companions if value]) as tapped:
+                    if tapped:
+                        chosen["companion_weight"] = choose("companion_weight")
+        with scope("freeze", [count for count in self.freeze if count == depth]) as active:
+            if active:
+                chosen.update(strategy="head", freeze=None, companions=None, regularization=choose("regularization"))
+                if len(self.lam) > 1:
+                    options.pop("lam", None)
+                if len(self.learning_rate) == 1:
+                    chosen["learning_rate"] = self.learning_rate[0]
         return {**chosen, "loss_options": options}
 
 

@@ -21,7 +21,10 @@ def test_multiscale_keeps_the_weights_and_leaves_its_argument():
     before = array(model(x))
     np.testing.assert_allclose(array(kh.backbones.multiscale(model, (1,))(x)), before, atol=1e-6)
     converted = kh.backbones.multiscale(model)
-    assert [layer.name for layer in converted.layers if isinstance(layer, kh.layers.MultiScaleConv2D)] == ["stem", "shared"]
+    assert [layer.name for layer in converted.layers if isinstance(layer, kh.layers.MultiScaleConv2D)] == [
+        "stem",
+        "shared",
+    ]
     assert np.abs(array(converted(x)) - before).max() > 0.01
     converted.set_weights([0 * w for w in converted.get_weights()])
     np.testing.assert_array_equal(array(model(x)), before)

@@ -63,7 +63,9 @@ def test_taps_inside_nested_models_and_on_functions(tmp_path):
     for i in range(3):
         x = layers.Conv2D(4, 3, 2, "same", name=f"down{i}")(x)
         x = x + layers.Conv2D(4, 3, padding="same", name=f"branch{i}")(x)
-    outer = keras.Sequential([keras.Input((None, None, 3)), layers.Rescaling(0.5), keras.Model(images, x, name="inner")])
+    outer = keras.Sequential(
+        [keras.Input((None, None, 3)), layers.Rescaling(0.5), keras.Model(images, x, name="inner")]
+    )
     model = kh.Classifier(outer, ["a", "é"], companions="auto", fuse=["down0", "inner"])
     assert model.companions == ["branch0_add", "branch1_add"]
     assert model.head.kernel.shape == (12, 2)

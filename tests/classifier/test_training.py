@@ -6,7 +6,13 @@ from helpers import array, needs_tensorflow, small_network
 import keras_heads as kh
 
 SPARSE = "sparse_categorical_crossentropy"
-LOSSES = [kh.losses.NoisySoftmax, kh.losses.SquaredHinge, kh.losses.RadiusMargin, kh.losses.CenterLoss, kh.losses.ArcFace]
+LOSSES = [
+    kh.losses.NoisySoftmax,
+    kh.losses.SquaredHinge,
+    kh.losses.RadiusMargin,
+    kh.losses.CenterLoss,
+    kh.losses.ArcFace,
+]
 
 
 def compiled(loss=SPARSE, classes=10, optimizer=None, metrics=("accuracy",), backbone=None, **options):
@@ -69,8 +75,10 @@ def test_stock_losses_get_logits_and_any_form_of_label(digits):
 def test_class_weights_scale_the_loss_and_the_companions(loss, digits):
     x, y = digits[0][:32], digits[1][:32]
     model = compiled(loss, optimizer=keras.optimizers.SGD(0.0), companions="auto")
-    once, thrice = (float(model.train_on_batch(x, y, class_weight=dict.fromkeys(range(10), w))[0]) for w in (1.0, 5.0))
-    assert thrice == pytest.approx(3 * once, rel=1e-4)  # the running mean of 1 and 5
+    once, fivefold = (
+        float(model.train_on_batch(x, y, class_weight=dict.fromkeys(range(10), w))[0]) for w in (1.0, 5.0)
+    )
+    assert fivefold == pytest.approx(5 * once, rel=1e-4)
 
 
 @pytest.mark.parametrize("classes", [1, 2])
@@ -121,7 +129,9 @@ def test_a_companion_under_gamma_has_no_gradient(threshold, moves, digits):
 def test_companions_have_their_own_weights_and_decay_with_the_epoch(choice, digits):
     x, y = digits[0][:32], digits[1][:32]
     weights = {"conv2": 2.0, "conv1": 0.5}
-    model = compiled(optimizer=keras.optimizers.SGD(0.0), companions="auto", companion_weight=weights, companion_loss=choice)
+    model = compiled(
+        optimizer=keras.optimizers.SGD(0.0), companions="auto", companion_weight=weights, companion_loss=choice
+    )
     logs = model.fit(x, y, initial_epoch=3, epochs=4, validation_data=(x, y), verbose=0).history
     term = sum(weight * logs[f"{name}_companion_loss"][0] for name, weight in weights.items())
     assert logs["loss"][0] == pytest.approx(logs["val_loss"][0] + term / 4, rel=1e-4)

@@ -28,7 +28,9 @@ def reference(layer, x, kernel, bias):
     nearest, best = layer.interpolation == "nearest", None
     for scale in sorted(layer.scales, reverse=True):
         image, backs, masks, counts = x.astype("float64"), [], [], []
-        for axis, size, stride, dilation in zip((1, 2), layer.kernel_size, layer.strides, layer.dilation_rate, strict=True):
+        for axis, size, stride, dilation in zip(
+            (1, 2), layer.kernel_size, layer.strides, layer.dilation_rate, strict=True
+        ):
             n, span, same = x.shape[axis], (size - 1) * dilation, layer.padding == "same"
             outputs = math.ceil(n / stride) if same else (n - span - 1) // stride + 1
             before = max((outputs - 1) * stride + span + 1 - n, 0) // 2 if same else 0

@@ -80,7 +80,7 @@ def test_value_gradient_and_config(loss):
     loss = keras.losses.deserialize(keras.losses.serialize(loss))
     assert float(computed(loss)) == pytest.approx(reference(loss, X, W), rel=1e-5)
     for i, found in enumerate(gradient(lambda x, w: computed(loss, x, w), X, W)):
-        direction = np.random.default_rng(i).normal(size=found.shape)
+        direction = np.random.default_rng(i + 1).normal(size=found.shape)
         numeric = slope(lambda x, w: reference(loss, x, w), (X, W), i, direction, 1e-6)
         assert (found * direction).sum() == pytest.approx(numeric, rel=1e-3)
 
@@ -113,17 +113,23 @@ def test_radius_margin_ignores_the_batchs_size_and_order(copies, order):
 
 def test_radius_margin_of_one_image_is_its_hinge():
     alone = {"x": X[:1], "y": Y[:1], "weights": ONES[:1]}
-    assert float(computed(losses.RadiusMargin(), **alone)) == pytest.approx(float(computed(losses.SquaredHinge(), **alone)))
+    assert float(computed(losses.RadiusMargin(), **alone)) == pytest.approx(
+        float(computed(losses.SquaredHinge(), **alone))
+    )
 
 
 def test_a_sample_of_weight_zero_moves_neither_diameter_nor_centres():
     weights, far = np.r_[0, ONES[1:]].astype("float32"), np.r_[X[:1] + 1000, X[1:]]
     loss = losses.RadiusMargin()
     assert float(computed(loss, far, weights=weights)) == pytest.approx(float(computed(loss, weights=weights)))
-    moved = array(moved_centers(*map(ops.convert_to_tensor, (np.eye(C, dtype="float32")[Y], far, CENTERS, weights)), 0.5))
+    moved = array(
+        moved_centers(*map(ops.convert_to_tensor, (np.eye(C, dtype="float32")[Y], far, CENTERS, weights)), 0.5)
+    )
     for k in range(C):
         members = X[1:][Y[1:] == k]
-        np.testing.assert_allclose(moved[k], CENTERS[k] + 0.5 * (members - CENTERS[k]).sum(0) / (1 + len(members)), atol=1e-5)
+        np.testing.assert_allclose(
+            moved[k], CENTERS[k] + 0.5 * (members - CENTERS[k]).sum(0) / (1 + len(members)), atol=1e-5
+        )
 
 
 def test_a_plain_model_is_told_what_to_use():

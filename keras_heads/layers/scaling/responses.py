@@ -58,7 +58,9 @@ def derived(x: Tensor, kernel: Tensor, rows: Stencil, columns: Stencil, strides:
     return _convolve(x, kernel, strides)
 
 
-def _convolve(x: Tensor, kernel: Tensor, strides: Pair = (1, 1), dilation: Pair = (1, 1), padding: str = "valid") -> Tensor:
+def _convolve(
+    x: Tensor, kernel: Tensor, strides: Pair = (1, 1), dilation: Pair = (1, 1), padding: str = "valid"
+) -> Tensor:
     groups = x.shape[-1] // kernel.shape[2]
     if groups == 1:
         return ops.conv(x, kernel, tuple(strides), padding, "channels_last", tuple(dilation))

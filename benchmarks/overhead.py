@@ -1,0 +1,83 @@
+"""What each method adds to an epoch, beside plain Keras with the same network.
+
+python benchmarks/overhead.py MNIST.npz [--steps 40] [--rounds 5]
+"""
+
+import argparse
+import time
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers
+
+import keras_heads as kh
+from keras_heads.callbacks.solver import HeadProblem
+
+BATCH = 128
+
+
+def network() -> keras.Model:
+    """The convnet of Keras's MNIST example, without its last layer."""
+    stack = [layers.Conv2D(32, 3, activation="relu"), layers.MaxPooling2D(), layers.Conv2D(64, 3, activation="relu")]
+    tail = [layers.MaxPooling2D(), layers.Flatten(), layers.Dropout(0.5)]
+    return keras.Sequential([keras.Input((28, 28, 1)), layers.Rescaling(1 / 255), *stack, *tail])
+
+
+def steps(make: Any, classes: int, x: Any, y: Any, args: argparse.Namespace) -> tuple[dict[str, float], dict[str, Any]]:
+    """Return each method's seconds a step: the best of several rounds, taken in turn."""
+    plain = "sparse_categorical_crossentropy"
+    methods = {
+        "plain Keras": (keras.Sequential([make(), layers.Dense(classes, "softmax")]), plain),
+        "noisy softmax": (kh.Classifier(make(), classes), kh.losses.NoisySoftmax()),
+        "radius-margin": (kh.Classifier(make(), classes), kh.losses.RadiusMargin()),
+    }
+    if x.ndim == 4:
+        methods["companions"] = (kh.Classifier(make(), classes, companions="auto"), plain)
+    best = dict.fromkeys(methods, np.inf)
+    for model, loss in methods.values():
+        model.compile("adam", loss, metrics=["accuracy"])
+        model.fit(x[:BATCH], y[:BATCH], BATCH, verbose=0)
+    for _ in range(args.rounds):
+        for name, (model, _) in methods.items():
+            start = time.perf_counter()
+            model.fit(x[: BATCH * args.steps], y[: BATCH * args.steps], BATCH, verbose=0)
+            best[name] = min(best[name], (time.perf_counter() - start) / args.steps)
+    for name, seconds in best.items():
+        print(f"| {name} | {1000 * seconds:.1f} ms a step | {seconds / best['plain Keras'] - 1:+.1%} |")
+    return best, {name: model for name, (model, _) in methods.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source")
+    parser.add_argument("--steps", type=int, default=40)
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    train = kh.data.load(args.source, validation_split=0).splits["train"]
+    x, y = train.images().astype("float32"), train.labels
+    best, models = steps(network, 10, x, y, args)
+
+    model, update = models["radius-margin"], kh.callbacks.AlternatingClassifierUpdate(x, y)
+    update.set_model(model)
+    update.solve()
+    model.fit(x[-BATCH * args.steps :], y[-BATCH * args.steps :], BATCH, verbose=0)
+    start = time.perf_counter()
+    update.solve()
+    solve, count = time.perf_counter() - start, len(x) / BATCH
+    more = (count * best["radius-margin"] + solve) / (count * best["plain Keras"]) - 1
+    print(f"| with the alternating update | {solve:.2f} s an epoch of {len(x):,} images | {more:+.1%} |")
+
+    print("A head alone, with 2,048 features and 1,000 classes:")
+    rng = np.random.default_rng(0)
+    y = rng.integers(1000, size=max(BATCH * args.steps, 5000))
+    x = (rng.normal(size=(1000, 2048))[y] * 0.3 + rng.normal(size=(len(y), 2048))).astype("float32")
+    steps(lambda: keras.Sequential([keras.Input((2048,)), layers.Identity()]), 1000, x, y, args)
+    targets = np.eye(1000, dtype="float32")[y[:5000]]
+    start = time.perf_counter()
+    HeadProblem(x[:5000], targets).solve("softmax", 0.01, tolerance=3e-3)
+    print(f"| solving softmax for 5,000 images | {time.perf_counter() - start:.1f} s |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""What the reproductions share: their command line, their budgets, and a small network."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+from keras import layers
+
+import keras_heads as kh
+
+BUDGETS = ("smoke", "reduced", "full")
+
+
+class Protocol:
+    """One run of a paper's script.
+
+    Attributes:
+        data: The source. With the smoke budget, a few images of it.
+        seeds: How many paired seeds each comparison has.
+    """
+
+    def __init__(
+        self, description: str | None, studies: list[Callable[["Protocol"], None]], argv: list[str] | None
+    ) -> None:
+        names = [study.__name__ for study in studies]
+        parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+        parser.add_argument("source", help="anything that data.load reads, such as tfds:mnist")
+        parser.add_argument(
+            "--budget", choices=BUDGETS, default="reduced", help="a few steps, a laptop, or the paper's"
+        )
+        parser.add_argument("--studies", nargs="+", choices=names, default=names)
+        parser.add_argument("--seeds", type=int)
+        parser.add_argument("--backbone", help="in place of the budget's network")
+        parser.add_argument("--figures", type=Path, help="a folder for the plots")
+        self.args = parser.parse_args(argv)
+        self.studies = [study for study in studies if study.__name__ in self.args.studies]
+        self.seeds = self.args.seeds or self.pick(1, 3, 5)
+        self.data = kh.data.load(self.args.source, largest_size=48)
+        if "test" not in self.data.splits:
+            parser.error("the source needs a test split")
+        if self.args.budget == "smoke":
+            for split in self.data.splits:
+                self.data = self.data.subset(min(100, self.data.counts[split]), split=split)
+
+    def run(self) -> None:
+        for study in self.studies:
+            print(f"\n## {study.__doc__}", flush=True)
+            study(self)
+
+    def pick(self, smoke: Any, reduced: Any, full: Any) -> Any:
+        """Return the value for this run's budget."""
+        return dict(zip(BUDGETS, (smoke, reduced, full), strict=True))[self.args.budget]
+
+    def images(self, count: int | None, seed: int = 0) -> kh.data.Data:
+        """Return the data with at most `count` training images. Few of them get 1,000 for validation."""
+        if count is None or count >= self.data.counts["train"]:
+            return self.data
+        return self.data.subset(count, seed).subset(min(1000, self.data.counts["validation"]), split="validation")
+
+    def choices(self, papers_network: str, epochs: int) -> dict[str, Any]:
+        """Return a recipe's fields: the paper's network and epochs, or a small network for fewer."""
+        small = {"backbone": small_network(self.data.image_shape), "learning_rate": 3e-3, "augment": "none"}
+        chosen = self.pick(
+            small | {"epochs": 1}, small | {"epochs": 15}, {"backbone": papers_network, "epochs": epochs}
+        )
+        return {"strategy": "scratch", **chosen} | ({"backbone": self.args.backbone} if self.args.backbone else {})
+
+    def show(self, name: str, result: Any) -> None:
+        """Print a table, and save its plot."""
+        if not isinstance(result, kh.analysis.Gallery | kh.analysis.Scatter):
+            print(f"\n{name}\n{result}", flush=True)
+        if self.args.figures:
+            self.args.figures.mkdir(parents=True, exist_ok=True)
+            result.plot().savefig(self.args.figures / f"{name}.png", dpi=110)
+
+
+def small_network(shape: tuple[int, ...]) -> keras.Model:
+    """Two convolutions and a dense layer, without batch normalisation."""
+    first = [layers.Conv2D(16, 5, padding="same", activation="relu", name="conv1"), layers.MaxPooling2D()]
+    second = [layers.Conv2D(32, 3, padding="same", activation="relu", name="conv2"), layers.MaxPooling2D()]
+    dense = [layers.Flatten(), layers.Dropout(0.25), layers.Dense(128, "relu", name="dense")]
+    return keras.Sequential([keras.Input(shape), layers.Rescaling(1 / 255), *first, *second, *dense], name="small")

@@ -1,0 +1,89 @@
+import io
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import photo_folder, small_network
+from PIL import Image
+from sklearn.datasets import load_sample_images
+
+import keras_heads as kh
+from keras_heads.export import run_file
+
+
+@pytest.mark.parametrize("loss", [kh.losses.NoisySoftmax, kh.losses.CenterLoss, kh.losses.ArcFace])
+def test_the_saved_model_is_predict_and_nothing_else(loss, digits, tmp_path):
+    x, y = digits[0][:64], digits[1][:64]
+    noisy = [keras.Input((8, 8, 1)), keras.layers.RandomFlip(), small_network(), keras.layers.Dropout(0.5)]
+    model = kh.Classifier(
+        kh.backbones.multiscale(keras.Sequential(noisy), (0.7, 1)), 10, companions="auto", fuse="auto"
+    )
+    model.compile("adam", loss())
+    model.fit(x, y, verbose=0)
+    model.calibrate(x, y)
+    model.export(tmp_path)
+    loaded = tf.saved_model.load(tmp_path)
+    for batch in (x[:1], x):
+        np.testing.assert_allclose(loaded.serve(batch), model.predict(batch, verbose=0), atol=1e-5)
+    np.testing.assert_allclose(loaded.embed(x), model.embed(x), atol=1e-5)
+    stored = [
+        tuple(shape)
+        for name, shape in tf.train.list_variables(str(tmp_path / "variables/variables"))
+        if "VALUE" in name
+    ]
+    assert sorted(stored) == sorted(tuple(w.shape) for w in model.network.embedder.weights)
+
+
+def test_mixed_precision_exports_float32(digits, tmp_path):
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    model = kh.Classifier(small_network(), 1)
+    model.export(tmp_path)
+    loaded = tf.saved_model.load(tmp_path)
+    assert loaded.serve(digits[0][:2]).dtype == loaded.embed(digits[0][:2]).dtype == tf.float32
+
+
+def test_encoded_files_agree_with_predict(tmp_path):
+    run = kh.run(photo_folder(tmp_path / "photos", ["é", "猫", "c"]), tmp_path / "run", backbone="convnet", epochs=8)
+    files = []
+    for i, photo in enumerate(load_sample_images().images):
+        for kind, mode in (("JPEG", "RGB"), ("JPEG", "L"), ("PNG", "RGBA"), ("BMP", "RGB"), ("GIF", "P")):
+            files.append(tmp_path / f"{i}{mode}.{kind}")
+            Image.fromarray(photo[: 200 + 100 * i]).convert(mode).save(files[-1], kind)
+    loaded = tf.saved_model.load(run.folder / "saved_model")
+    served = loaded.signatures["classify"](files=tf.constant([file.read_bytes() for file in files]))
+    expected = list(run.predict(files))
+    assert [label.decode() for label in served["label"].numpy()] == [p.label for p in expected]
+    np.testing.assert_allclose(served["probabilities"].numpy().max(1), [p.probability for p in expected], atol=0.02)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        Image.new("RGB", (8, 8)).save(tiff := io.BytesIO(), "TIFF")
+        loaded.classify([tiff.getvalue()])
+
+
+@pytest.fixture(scope="module")
+def multi_scale_run(digits, tmp_path_factory):
+    keras.utils.set_random_seed(0)
+    layers = [kh.layers.MultiScaleConv2D(24, 3, (0.6, 1, 2), activation="relu") for _ in range(2)]
+    backbone = keras.Sequential(
+        [keras.Input((8, 8, 1)), keras.layers.Rescaling(1 / 255), *layers, keras.layers.Flatten()]
+    )
+    return kh.run(digits, tmp_path_factory.mktemp("run"), backbone=backbone)
+
+
+@pytest.mark.parametrize(("format", "name"), [("litert", "model.tflite"), ("onnx", "model.onnx")])
+def test_other_runtimes_equal_predict(format, name, multi_scale_run, digits):
+    multi_scale_run.export(format)
+    found = run_file(multi_scale_run.folder / name, format, digits[0][:9])
+    np.testing.assert_allclose(found, multi_scale_run.model.predict(digits[0][:9], verbose=0), atol=1e-4)
+    with pytest.raises(FileExistsError):
+        multi_scale_run.export(format)
+
+
+def test_int8_keeps_the_classes(multi_scale_run, digits):
+    from ai_edge_litert.interpreter import Interpreter
+
+    multi_scale_run.export("litert", int8="digits")
+    path = multi_scale_run.folder / "model_int8.tflite"
+    expected = multi_scale_run.model.predict(digits[0], verbose=0).argmax(1)
+    assert (run_file(path, "litert", digits[0]).argmax(1) == expected).mean() > 0.97
+    assert np.int8 in {tensor["dtype"] for tensor in Interpreter(str(path)).get_tensor_details()}
