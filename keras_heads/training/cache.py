@@ -58,9 +58,15 @@ class FeatureCache:
 
     def __init__(self, model: keras.Model, images: int = 0) -> None:
         self.model, self.key = model, model_key(model)
+        self.known: dict[Split, Split] = {}
         self.function, self.batch_size = batches.bulk_forward(model, images)
 
     def __call__(self, split: Split) -> Split:
+        if split not in self.known:
+            self.known[split] = self._fetch(split)
+        return self.known[split]
+
+    def _fetch(self, split: Split) -> Split:
         stem = hashlib.sha256(f"{self.key}{split.fingerprint}".encode()).hexdigest()[:32]
         shape = (len(split), self.model.output_shape[-1])
         rows = self._read(stem, shape, split)

@@ -59,7 +59,7 @@ class Epochs(keras.callbacks.Callback):
             self.best_epoch, self.best_weights = epoch + 1, self.model.get_weights()
         summary = ", ".join(f"{key} {logs[key]:.4f}" for key in ("loss", "val_accuracy") if key in logs)
         self.bar.set_postfix_str(summary, refresh=False)
-        if self.bar.disable:
+        if self.bar.disable and self.folder is not None:
             log.info("Epoch %d/%d: %s", epoch + 1, self.params["epochs"], summary)
         if self.folder is not None:
             self._save(self.folder)

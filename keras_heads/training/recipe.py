@@ -164,12 +164,14 @@ class Recipe:
         if augment == "auto":
             # A frozen part runs once an image only if the images stay the same.
             augment = "none" if strategy in ("head", "freeze") or side < 12 else "affine" if grey else "crop"
+        # On cached features a step costs the same whatever its size.
+        steps = {"scratch": 150, "head": 20}.get(strategy, len(train))
+        batch_size = next((size for size in (128, 64) if len(train) >= steps * size), 32)
         return self.replace(
             backbone=backbone,
             strategy=strategy,
             fuse=(() if scratch else "auto") if self.fuse is None else self.fuse,
             augment=augment,
             epochs=self.epochs or (int(np.clip(round(IMAGES_SEEN / len(train)), 6, 40)) if scratch else 5),
-            batch_size=self.batch_size
-            or (128 if scratch and len(train) >= 20_000 else 64 if len(train) >= 5000 else 32),
+            batch_size=self.batch_size or batch_size,
         )
