@@ -52,7 +52,7 @@ class Run:
 
     def __post_init__(self) -> None:
         self.folder = Path(self.folder)
-        run_folder.complete_move(self.folder)
+        run_folder.recover(self.folder)
         if not (self.folder / "metrics.json").is_file():
             raise FileNotFoundError(f"{self.folder} holds no finished run; pass the folder that `train` wrote.")
         try:

@@ -18,13 +18,14 @@ from filelock import FileLock, Timeout
 from keras_heads.durable import flush, write_json
 
 FILES = ("model.keras", "saved_model", "report.html", "metrics.json")
+EXPORTS = ("model.tflite", "model_int8.tflite", "model.onnx")  # of the old model, they would pass for the new
 WORK = ".unfinished"
 PATIENCE = 1800  # seconds
 
 
 def holds_run(folder: Path) -> bool:
     """Tell whether writing a run here would replace anything."""
-    return any((folder / name).exists() for name in (*FILES, f"{WORK}/ready"))
+    return any((folder / name).exists() for name in (*FILES, *EXPORTS, f"{WORK}/ready"))
 
 
 def unfinished_plan(folder: Path) -> Any:
@@ -54,6 +55,7 @@ def check_free(folder: Path, overwrite: bool) -> None:
     """Raise unless a run may be written to `folder`."""
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{folder} is a file; choose a folder for the run.")
+    recover(folder)
     if holds_run(folder) and not overwrite:
         raise FileExistsError(
             f"{folder} already holds a run; choose another folder, or pass --overwrite to replace it."
@@ -70,7 +72,7 @@ def working(folder: Path, plan: Any, overwrite: bool) -> Iterator[Path]:
     except Timeout:
         raise OSError(f"Another process is writing to {folder}; wait for it, or choose another folder.") from None
     try:
-        complete_move(folder)
+        _complete_move(folder)
         check_free(folder, overwrite)
         earlier = unfinished_plan(folder)
         if earlier not in (None, plan) and not overwrite:
@@ -104,14 +106,21 @@ def publishing(work: Path) -> Iterator[Path]:
         if path.is_file():
             flush(path)
     draft.rename(work / "ready")
-    complete_move(work.parent)
+    _complete_move(work.parent)
 
 
-def complete_move(folder: Path) -> None:
-    """Move a finished run's files up, if any are waiting."""
+def recover(folder: Path) -> None:
+    """Complete the move of a finished run whose process died."""
+    if (folder / WORK / "ready").exists():
+        with FileLock(folder / WORK / "lock"):
+            _complete_move(folder)
+
+
+def _complete_move(folder: Path) -> None:
     ready = folder / WORK / "ready"
     if (ready / "metrics.json").exists():
-        (folder / "metrics.json").unlink(missing_ok=True)
+        for name in ("metrics.json", *EXPORTS):
+            (folder / name).unlink(missing_ok=True)
         for path in sorted(ready.iterdir(), key=lambda path: path.name == "metrics.json"):
             _remove(folder / path.name)
             path.rename(folder / path.name)

@@ -57,6 +57,7 @@ def test_train_then_predict_and_never_overwrite(photos, tmp_path):
     out = tmp_path / "run"
     assert invoke("train", *photos, "--out", out).exit_code == 0
     (out / "notes.txt").write_text("mine")
+    assert invoke("export", out, "--format", "litert").stdout.startswith("Wrote")
     before = (out / "metrics.json").read_text()
     refused = invoke("train", *photos, "--out", out, "--loss", "squared_hinge")
     assert (refused.exit_code, (out / "metrics.json").read_text()) == (1, before)
@@ -66,6 +67,7 @@ def test_train_then_predict_and_never_overwrite(photos, tmp_path):
     assert invoke("train", *photos, "--out", out, "--loss", "squared_hinge", "--overwrite").exit_code == 0
     assert json.loads((out / "metrics.json").read_text())["recipe"]["loss"] == "squared-hinge"
     assert (out / "notes.txt").read_text() == "mine"
+    assert not (out / "model.tflite").exists()
 
     new = tmp_path / "new"
     new.mkdir()

@@ -1,4 +1,5 @@
 import errno
+import functools
 import json
 import shutil
 import signal
@@ -26,7 +27,9 @@ def source(digits, tmp_path):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_an_interrupted_run_resumes_to_the_unbroken_result(how, source, tmp_path, caplog):
-    process = start("train", source, "--out", tmp_path / "a", *(f"--{k}={v}" for k, v in CHOICES.items()))
+    options = (f"--{name}={value}" for name, value in CHOICES.items())
+    hear_ctrl_c = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    process = start("train", source, "--out", tmp_path / "a", *options, preexec_fn=hear_ctrl_c)
     next(line for line in process.stderr if line.startswith("Epoch 3"))
     process.send_signal(how)
     process.communicate()
@@ -75,7 +78,7 @@ def test_death_while_replacing_leaves_one_whole_run(renames, tmp_path, monkeypat
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Path, "rename", dying)
         publish("new")
-    run_folder.complete_move(tmp_path)
+    run_folder.recover(tmp_path)
     assert {(tmp_path / name).read_text() for name in run_folder.FILES} == {"new" if renames else "old"}
 
 

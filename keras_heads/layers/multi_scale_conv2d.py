@@ -1,6 +1,5 @@
 """A convolution whose one kernel looks at the image at several scales."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from keras import ops
 from keras_heads.layers.scaling import responses, winner
 from keras_heads.layers.scaling.choice import method
 from keras_heads.layers.scaling.folding import folded
-from keras_heads.layers.scaling.geometry import Axis, Window, plan_axis
+from keras_heads.layers.scaling.geometry import Window, plan_axis
 from keras_heads.layers.scaling.matrices import axis_matrices
 from keras_heads.types import Tensor
 

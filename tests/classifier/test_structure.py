@@ -1,3 +1,5 @@
+import shutil
+
 import keras
 import numpy as np
 import pytest
@@ -32,6 +34,13 @@ def test_grad_cam_and_summary(digits):
     assert np.abs(tape.gradient(score, maps)).max() > 0
     model.summary(print_fn=lambda line, **_: lines.append(line))
     assert "conv1" in "".join(lines)
+
+
+@needs_tensorflow
+@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
+def test_plot_model():
+    drawing = keras.utils.model_to_dot(kh.Classifier(small_network(), 3, "auto", "auto"), show_layer_names=True)
+    assert all(name in drawing.create_svg().decode() for name in ("conv1", "fused", "head"))
 
 
 @pytest.mark.parametrize(
