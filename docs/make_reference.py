@@ -19,7 +19,8 @@ def signature(thing: Any) -> str:
 
 
 def entry(name: str, thing: Any, level: int = 3) -> Iterator[str]:
-    yield f"{'#' * level} `{name}`\n\n```text\n{name.split('.')[-1]}{signature(thing)}\n\n{inspect.getdoc(thing)}\n```\n"
+    yield f"{'#' * level} `{name}`\n"
+    yield f"```text\n{name.split('.')[-1]}{signature(thing)}\n\n{inspect.getdoc(thing)}\n```\n"
     for key, member in vars(thing).items() if inspect.isclass(thing) else ():
         member = getattr(member, "__func__", member)
         if inspect.isfunction(member) and member.__doc__ and key[0] != "_" and not FRAMEWORK.match(key):

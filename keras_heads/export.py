@@ -27,6 +27,7 @@ class Inference:
     head: Head
     class_names: list[str]
     activation: str | None
+    inputs: Any = None  # shapes and dtypes to use in place of the model's own
 
     @cached_property
     def embed(self) -> Callable[[Any], Tensor]:
@@ -64,7 +65,7 @@ class Inference:
         return [
             keras.tree.map_structure(
                 lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype, "images" if single else x.name),
-                self.embedder.input,
+                self.embedder.input if self.inputs is None else self.inputs,
             )
         ]
 
@@ -75,6 +76,7 @@ def write(
     format: str = "tf_saved_model",
     int8: Array | None = None,
     verbose: bool = False,
+    input_signature: list[Any] | None = None,
 ) -> None:
     """Write `model` to `filepath`.
 
@@ -83,7 +85,10 @@ def write(
         int8: For LiteRT, a few hundred typical images. Weights and activations are then
             quantised to 8 bits; the input and output stay float32.
         verbose: Whether to print a SavedModel's signatures.
+        input_signature: As in Keras, to fix the image size of a model that takes any.
     """
+    if input_signature is not None:
+        model.inputs = input_signature[0]
     if format not in FORMATS or (int8 is not None and format != "litert"):
         raise ValueError(
             f"`format` must be one of {', '.join(FORMATS)}, and `int8` needs litert. Received: format={format!r}"

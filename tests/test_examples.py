@@ -24,6 +24,7 @@ PAPERS = {
     "radius_margin": "distance between classes",
     "multi_scale": "the other scales together",
     "lenet5": "mlp_300, distorted",
+    "few_images": "radius-margin, validation error",
 }
 
 

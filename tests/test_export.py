@@ -35,6 +35,17 @@ def test_the_saved_model_is_predict_and_nothing_else(loss, digits, tmp_path):
     assert sorted(stored) == sorted(tuple(w.shape) for w in model.network.embedder.weights)
 
 
+def test_a_signature_fixes_the_size_of_a_model_that_takes_any(tmp_path):
+    model = kh.Classifier(keras.Sequential([keras.Input((None, None, 3)), kh.layers.MultiScaleConv2D(4, 3)]), 3)
+    x = np.random.default_rng(0).random((2, 9, 12, 3), "float32")
+    model.export(tmp_path / "any")
+    model.export(tmp_path / "fixed", input_signature=[tf.TensorSpec((None, 9, 12, 3))])
+    for name in ("any", "fixed"):
+        loaded = tf.saved_model.load(tmp_path / name)
+        np.testing.assert_allclose(loaded.serve(x), model(x), atol=1e-5)
+        assert hasattr(loaded, "classify") == (name == "fixed")
+
+
 def test_mixed_precision_exports_float32(digits, tmp_path):
     keras.config.set_dtype_policy("mixed_bfloat16")
     model = kh.Classifier(small_network(), 1)

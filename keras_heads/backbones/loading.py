@@ -63,16 +63,18 @@ def load(
 
 
 def adapt(network: keras.Model, shape: Sequence[int | None], first: keras.Layer | None = None) -> keras.Model:
-    """Return `network` for images of `shape`, resized and turned from grey to RGB where it needs that."""
+    """Return `network` for images of `shape`, resized and turned to RGB or grey where it needs that."""
     own = tuple(getattr(input_of(network), "shape", (None,))[1:])
     if first is None and own == tuple(shape):
         return network
-    if len(own) != 3 or (shape[2] != own[2] and (shape[2], own[2]) != (1, 3)):
+    if len(own) != 3 or (shape[2] != own[2] and {shape[2], own[2]} != {1, 3}):
         raise ValueError(f"The backbone takes inputs shaped {own}, but the images are {tuple(shape)}; choose another.")
     x = images = keras.Input(tuple(shape), name="images")
     if None not in own[:2] and own[:2] != tuple(shape[:2]):
         x = keras.layers.Resizing(*own[:2], name=f"resize_to_{own[0]}x{own[1]}")(x)
-    if first is None and shape[2] != own[2]:
+    if (shape[2], own[2]) == (3, 1):
+        x = keras.ops.image.rgb_to_grayscale(x, "channels_last")
+    elif first is None and shape[2] != own[2]:
         first = PixelNormalization((1, 1, 1), (0, 0, 0), name="grey_to_rgb")
     graph = trace(network, x if first is None else first(x))
     # A copy's layers belong to this graph alone, so `get_layer(name).output` lies in it.

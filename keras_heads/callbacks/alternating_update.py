@@ -25,7 +25,8 @@ class AlternatingClassifierUpdate(keras.callbacks.Callback):
         x, y: The training data: a batched dataset, or inputs and labels.
         every: Also solve after this many training steps.
         max_samples: Larger data is sampled down to about this many.
-        sample_weight, class_weight: What you pass to `fit`, which a callback cannot see.
+        sample_weight: By default `fit`'s, if `x` is the array that `fit` got. Its `validation_split` is
+            then left out too. `fit`'s `class_weight` always applies.
     """
 
     def __init__(
@@ -35,7 +36,6 @@ class AlternatingClassifierUpdate(keras.callbacks.Callback):
         every: int | None = None,
         max_samples: int = 5000,
         sample_weight: Any = None,
-        class_weight: dict[int, float] | None = None,
     ) -> None:
         super().__init__()
         if (every is not None and every < 1) or max_samples < 2:
@@ -45,7 +45,7 @@ class AlternatingClassifierUpdate(keras.callbacks.Callback):
         if y is None and isinstance(x, tuple) and len(x) == 2:
             x, y = x
         self.data = (x, y, sample_weight)
-        self.every, self.max_samples, self.class_weight = every, max_samples, class_weight
+        self.every, self.max_samples = every, max_samples
         self.unsolved_steps = self.next_batch = 0
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "AlternatingClassifierUpdate":
@@ -81,12 +81,12 @@ class AlternatingClassifierUpdate(keras.callbacks.Callback):
     def solve(self) -> None:
         """Replace the head's kernel and bias with the optimum for the current features."""
         loss, model = self._loss(), self.model
-        stream = batches.batches(*self.data, limit=self.max_samples)
+        stream = batches.batches(*self._training_data(), limit=self.max_samples)
         features, labels, weights = batches.collect(model.network.embed_batch, stream)
         targets = checked_targets(labels, len(model.class_names))
         weights = np.ones(len(targets)) if weights is None else weights.reshape(-1)
-        if self.class_weight:
-            weights = weights * (targets @ [self.class_weight.get(k, 1.0) for k in range(targets.shape[1])])
+        if class_weight := model.network.fit_arguments.get("class_weight"):
+            weights = weights * (targets @ [class_weight.get(k, 1.0) for k in range(targets.shape[1])])
         problem = HeadProblem(features, targets, weights)
         penalty = 1 / PAPER_BATCH
         if isinstance(loss, RadiusMargin):
@@ -98,6 +98,15 @@ class AlternatingClassifierUpdate(keras.callbacks.Callback):
         head.kernel.assign(kernel)
         head.bias.assign(bias)
         self.unsolved_steps = 0
+
+    def _training_data(self) -> tuple[Any, ...]:
+        x, y, weights = self.data
+        fit = self.model.network.fit_arguments
+        if y is None or fit.get("x") is not x:
+            return self.data
+        weights = fit.get("sample_weight") if weights is None else weights
+        end = int(len(y) * (1 - fit.get("validation_split", 0))) if fit.get("validation_data") is None else len(y)
+        return keras.tree.map_structure(lambda a: None if a is None else a[:end], (x, y, weights))
 
     def _loss(self) -> keras.losses.Loss:
         if not isinstance(self.model, Classifier):

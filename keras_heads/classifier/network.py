@@ -1,7 +1,7 @@
 """Wires a backbone, its taps and a head into one flat graph."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -52,7 +52,8 @@ class Network:
     output: Tensor
     standardize: Standardize | None
     head: Head
-    cut: "Cut | None" = None
+    cut: Cut | None = None
+    fit_arguments: dict[str, Any] = field(default_factory=dict)  # of the running `fit`, for callbacks
 
     @property
     def input(self) -> Any:

@@ -1,5 +1,6 @@
 """What a `Classifier` does inside `train_step` and `test_step`."""
 
+import inspect
 from contextvars import ContextVar
 from typing import Any
 
@@ -126,7 +127,11 @@ class Steps(keras.Model):
         """Train, with the arguments of `keras.Model.fit`."""
         if self.compiled and self.get_compile_config().get("loss_weights") is not None:
             raise ValueError("A Classifier has one output; weigh its companions with `companion_weight`.")
-        return super().fit(x, y, batch_size, epochs, verbose, monitored(callbacks), *args, **kwargs)
+        self.network.fit_arguments = inspect.signature(super().fit).bind(x, y, 0, 0, 0, 0, *args, **kwargs).arguments
+        try:
+            return super().fit(x, y, batch_size, epochs, verbose, monitored(callbacks), *args, **kwargs)
+        finally:
+            self.network.fit_arguments = {}
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         """Evaluate, with the arguments of `keras.Model.evaluate`. The loss leaves out the companions."""

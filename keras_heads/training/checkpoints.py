@@ -51,9 +51,10 @@ class Epochs(keras.callbacks.Callback):
         self.bar.update()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if not math.isfinite(logs["loss"]):
+        loss = logs["loss"] + logs.get("val_loss", 0)
+        if not math.isfinite(loss):
             self.bar.close()
-            raise ValueError(f"The loss became {logs['loss']} in epoch {epoch + 1}; lower the learning rate.")
+            raise ValueError(f"The loss became {loss} in epoch {epoch + 1}; lower the learning rate.")
         self.history.append({key: float(value) for key, value in logs.items()})
         if self._is_best(self.history[-1]):
             self.best_epoch, self.best_weights = epoch + 1, self.model.get_weights()

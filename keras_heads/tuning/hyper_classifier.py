@@ -116,7 +116,9 @@ class HyperClassifier(keras_tuner.HyperModel):
                 self._solver(model, features, weights, class_weight).apply(model, recipe)
         if recipe.strategy != "head":
             if recipe.loss == "radius-margin" and recipe.alternate:
-                callbacks[:0] = solvers or [AlternatingClassifierUpdate(*train[:2], None, 5000, train[2], class_weight)]
+                # A user's own callback lends its settings, but reads only what this trial trains on.
+                settings = (solvers[0].every, solvers[0].max_samples) if solvers else ()
+                callbacks.insert(0, AlternatingClassifierUpdate(train[0], train[1], *settings))
             return model.fit(
                 *train[:2], sample_weight=train[2], validation_data=_packed(validation), callbacks=callbacks, **options
             )

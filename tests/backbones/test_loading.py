@@ -50,12 +50,15 @@ def test_lenet5_has_the_published_weights():
     assert counts == {"c1": 156, "s2": 12, "c3": 1516, "s4": 32, "c5": 48120, "f6": 10164}
 
 
-def test_a_saved_classifier_gives_its_backbone_for_other_images(tmp_path):
-    network = small_network((8, 8, 3))
+@pytest.mark.parametrize(("own", "given"), [(3, 1), (1, 3)])
+def test_a_saved_classifier_gives_its_backbone_for_other_images(own, given, tmp_path):
+    network = small_network((8, 8, own))
     kh.Classifier(network, 3).save(tmp_path / "m.keras")
-    loaded = kh.backbones.load(tmp_path / "m.keras", (16, 16, 1))
-    expected = array(network(np.full((1, 8, 8, 3), 90, "float32")))
-    np.testing.assert_allclose(array(loaded(np.full((1, 16, 16, 1), 90, "float32"))), expected, atol=1e-5)
+    loaded = kh.backbones.load(tmp_path / "m.keras", (16, 16, given))
+    kh.Classifier(loaded, 2).save(tmp_path / "again.keras")
+    loaded = kh.backbones.load(tmp_path / "again.keras")
+    expected = array(network(np.full((1, 8, 8, own), 90, "float32")))
+    np.testing.assert_allclose(array(loaded(np.full((1, 16, 16, given), 90, "float32"))), expected, atol=1e-4)
 
 
 def test_a_file_with_code_in_it_is_refused(tmp_path):

@@ -37,6 +37,19 @@ def test_the_head_ends_at_linear_svcs_optimum(classes, ema, digits):
     assert ours == pytest.approx(energy(svc.coef_.T, svc.intercept_), rel=1e-4)
 
 
+def test_the_solve_follows_fits_class_weights_and_never_sees_its_validation_split(digits):
+    x, y = digits[0], digits[1].copy()
+    y[y == 9] = 0
+    y[-60:] = 9  # only in the validation split
+    model = compiled()
+    class_weight = {k: float(k != 3) for k in range(10)}
+    model.fit(
+        x, y, validation_split=0.1, class_weight=class_weight, callbacks=[AlternatingClassifierUpdate(x, y)], verbose=0
+    )
+    lengths = np.linalg.norm(array(model.head.kernel), axis=0)
+    assert np.flatnonzero(lengths < 0.05 * lengths.max()).tolist() == [3, 9]
+
+
 def test_softmax_reaches_logistic_regressions_optimum(digits):
     x, y = digits[0].reshape(600, -1) / 255, digits[1]
     kernel, _ = HeadProblem(x, np.eye(10)[y]).solve("softmax", 0.01, tolerance=1e-6)

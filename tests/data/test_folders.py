@@ -153,7 +153,8 @@ def test_data_beyond_the_memory_budget_is_the_same(tmp_path, monkeypatch):
 
 TABLES = {
     "plain": "path,label\n{0},cat\n{1},cat\n{2},dog\n{3},dog\n",
-    "spreadsheet": "\ufeffMy photos;;\r\n;;\r\nLabel ;Notes;File Name\r\ncat;a, b;{0}\r\n;;\r\ncat;;{1}\r\ndog;;{2}\r\n dog;;{3}",
+    "spreadsheet": "\ufeffMy photos;;\r\n;;\r\nLabel ;Notes;File Name\r\n"
+    "cat;a, b;{0}\r\n;;\r\ncat;;{1}\r\ndog;;{2}\r\n dog;;{3}",
     "no header": '"{0}"\tcat\n{1}\tcat\n{2}\tdog\n{3}\tdog\n',
 }
 
