@@ -19,7 +19,7 @@ Command = Callable[..., None]
 
 
 def _scales(context: click.Context, parameter: click.Parameter, text: str | None) -> list[float] | None:
-    return None if text is None else [click.FLOAT.convert(part, parameter, context) for part in text.split(",")]
+    return None if text is None else [click.FLOAT(part, parameter, context) for part in text.split(",")]
 
 
 def _taps(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
@@ -32,7 +32,7 @@ def _loss_options(context: click.Context, parameter: click.Parameter, texts: tup
         name, equals, value = text.partition("=")
         if not equals:
             raise click.BadParameter("write NAME=VALUE, such as alpha=0.5.")
-        options[name] = value if value.isidentifier() else click.FLOAT.convert(value, parameter, context)
+        options[name] = value if value.isidentifier() else click.FLOAT(value, parameter, context)
     return options or None
 
 
@@ -86,7 +86,10 @@ def command(*parameters: Callable[[Command], Command]) -> Callable[[Command], Co
             with terminal.tidy(verbose):
                 function(**{name: value for name, value in options.items() if value is not None})
 
-        return main.command()(functools.reduce(lambda f, parameter: parameter(f), parameters[::-1], tidied))
+        decorated: Command = tidied
+        for parameter in reversed(parameters):
+            decorated = parameter(decorated)
+        return main.command()(decorated)
 
     return decorate
 

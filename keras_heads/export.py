@@ -110,7 +110,7 @@ def _archive(model: Inference, extras: bool) -> keras.export.ExportArchive:
     archive.add_endpoint("serve", model.serve(), signature)
     if extras:
         archive.add_endpoint("embed", lambda images: model.embed(images), signature)
-        shape = getattr(signature[0], "shape", ())
+        shape: Any = getattr(signature[0], "shape", ())
         if len(shape) == 4 and None not in shape[1:] and shape[3] in (1, 3):
             files = [tf.TensorSpec((None,), tf.string, "files")]
             archive.add_endpoint("classify", _classify(model, *shape[1:]), files)

@@ -8,6 +8,7 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import click
 
@@ -47,11 +48,12 @@ def _without_chatter() -> Iterator[None]:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        if sys.stderr is not sys.__stderr__:  # captured, as by a test
+        stream: Any = sys.stderr
+        if id(stream) != id(sys.__stderr__):  # captured, as by a test
             yield
             return
-        sys.stderr.flush()
-        sys.stderr = os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")
+        stream.flush()
+        sys.stderr = os.fdopen(os.dup(2), "w", 1, stream.encoding, "backslashreplace")
         with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
             os.dup2(nowhere.fileno(), 2)
         yield

@@ -37,7 +37,7 @@ class Curves:
         if any(isinstance(x, str) for x in self.x):
             axes.tick_params("x", labelrotation=60)
         elif not self.log_x and all(isinstance(x, int) for x in self.x):
-            axes.xaxis.get_major_locator().set_params(integer=True)
+            axes.locator_params("x", integer=True)
         for text in axes.legend().get_texts():
             text.set_parse_math(False)
         axes.grid(alpha=0.3)
@@ -91,7 +91,7 @@ class Scatter:
         figure = Figure(figsize=(5.2, 4.4))
         axes = figure.subplots()
         palette = matplotlib.colormaps["tab10" if len(self.class_names) <= 10 else "tab20"]
-        axes.scatter(*self.points.T, c=palette(self.labels % palette.N), s=10, linewidths=0)
+        axes.scatter(self.points[:, 0], self.points[:, 1], c=palette(self.labels % palette.N), s=10, linewidths=0)
         for label in np.unique(self.labels) if len(self.class_names) <= 30 else ():
             x, y = np.median(self.points[self.labels == label], axis=0)
             name = "".join(c if c.isprintable() else " " for c in self.class_names[label][:24])

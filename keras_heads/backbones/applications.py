@@ -12,7 +12,7 @@ from keras_heads.layers import PixelNormalization
 
 def catalogue() -> dict[str, tuple[Callable[..., keras.Model], Callable[[Any], Any]]]:
     """Return each application's constructor and its family's `preprocess_input`, by name."""
-    found = {}
+    found: dict[str, Any] = {}
     for _, family in inspect.getmembers(keras.applications, lambda member: hasattr(member, "preprocess_input")):
         for name, constructor in inspect.getmembers(family, inspect.isfunction):
             if name[0].isupper():

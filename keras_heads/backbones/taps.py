@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 
@@ -51,7 +52,7 @@ def companion_taps(model: keras.Model, graph: Graph, taps: Taps) -> list[str]:
     """Resolve `companions`. "auto" is the last layer at each resolution, or else up to three blocks."""
     if not _is_auto(taps):
         return _checked(graph, taps)
-    shape = getattr(graph.input, "shape", ())
+    shape: Any = getattr(graph.input, "shape", ())
     if len(shape) == 4 and None in shape[1:3]:
         graph = trace(model, keras.Input((PROBE_SIDE, PROBE_SIDE, shape[3])))
     names = _resolution_ends(graph)

@@ -81,7 +81,8 @@ class AlternatingClassifierUpdate(keras.callbacks.Callback):
     def solve(self) -> None:
         """Replace the head's kernel and bias with the optimum for the current features."""
         loss, model = self._loss(), self.model
-        stream = batches.batches(*self._training_data(), limit=self.max_samples)
+        x, y, weights = self._training_data()
+        stream = batches.batches(x, y, weights, self.max_samples)
         features, labels, weights = batches.collect(model.network.embed_batch, stream)
         targets = checked_targets(labels, len(model.class_names))
         weights = np.ones(len(targets)) if weights is None else weights.reshape(-1)

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -44,19 +45,27 @@ def read_table(path: Path) -> Source:
             files.append(file)
             source.labels.append(row["label"])
             source.splits.append(split)
+    _check_spellings(path, source.labels)
+    return source
+
+
+def _check_spellings(path: Path, labels: list[str]) -> None:
+    """Refuse labels that may be one class typed in two ways."""
     spellings: dict[str, str] = {}
-    for label in source.labels:
-        if spellings.setdefault(label.casefold(), label) != label and len(label) > 1:
+    for label in dict.fromkeys(unicodedata.normalize("NFC", label) for label in labels):
+        if any(unicodedata.category(character) == "Cc" for character in label):
+            raise ValueError(f"{path} has the label {label!r}, with a control character in it; remove that.")
+        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+        if len(plain) > 1 and spellings.setdefault(plain, label) != label:  # "a" and "A" are letters to tell apart
             raise ValueError(
-                f"{path} has the labels {spellings[label.casefold()]!r} and {label!r}; "
+                f"{path} has the labels {spellings[plain]!r} and {label!r}; "
                 "spell them alike if they are one class, or rename one."
             )
-    return source
 
 
 def _rows(path: Path) -> list[Row]:
     try:
-        text = path.read_text("utf-8-sig")
+        text = path.read_text("utf-8-sig").replace("\0", "")
     except UnicodeDecodeError as error:
         raise ValueError(f'{path} is not UTF-8 text; save it as "CSV UTF-8".') from error
     for delimiter in ",;\t":
@@ -111,5 +120,5 @@ def _fer2013(path: Path, rows: list[Row], splits: list[str]) -> Source:
             raise ValueError(
                 f"Line {row['line']} of {path} needs 48×48 pixels and an emotion from 0 to 6, as in FER2013."
             )
-        image.flat = np.array(values, "int16")
+        image[:] = np.array(values, "int16").reshape(image.shape)
     return Source(to_pixels(images), [FER_CLASSES[int(row["label"])] for row in rows], splits, FER_CLASSES)

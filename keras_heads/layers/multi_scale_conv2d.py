@@ -71,7 +71,7 @@ class MultiScaleConv2D(keras.layers.Conv2D):
         rising = getattr(self.activation, "__name__", "") in RISING
 
         can_fold = rising and self.groups == 1
-        methods = [method(*pair, tuple(kernel.shape), can_fold) if known else "gathered" for pair in axes]
+        methods = [method(r, c, tuple(kernel.shape), can_fold) if known else "gathered" for r, c in axes]
         together = [pair for pair, name in zip(axes, methods, strict=True) if name == "folded"]
         outputs, covered = [], []
         for k, ((rows, columns), name) in enumerate(zip(axes, methods, strict=True)):

@@ -120,7 +120,12 @@ class HyperClassifier(keras_tuner.HyperModel):
                 settings = (solvers[0].every, solvers[0].max_samples) if solvers else ()
                 callbacks.insert(0, AlternatingClassifierUpdate(train[0], train[1], *settings))
             return model.fit(
-                *train[:2], sample_weight=train[2], validation_data=_packed(validation), callbacks=callbacks, **options
+                train[0],
+                train[1],
+                sample_weight=train[2],
+                validation_data=_packed(validation),
+                callbacks=callbacks,
+                **options,
             )
         held = validation and _cached(*self._features(model, recipe, validation, options.get("validation_steps")))
         if convex_loss(recipe)[1]:
@@ -190,7 +195,7 @@ def _cached(features: Split, weights: Array | None) -> tuple[Any, ...]:
 
 def _report(model: Classifier, train: Any, validation: Any, callbacks: list[Any], epoch: int) -> Any:
     """Show the callbacks a solved head as one epoch, so that the tuner scores it and saves it."""
-    logs = {}
+    logs: dict[str, float] = {}
     for prefix, part in (("", train), ("val_", validation)):
         if part is not None:
             scores = model.evaluate(*part[:2], sample_weight=part[2], batch_size=512, return_dict=True, verbose=0)

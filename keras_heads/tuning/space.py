@@ -63,7 +63,7 @@ class Space:
             "freeze": ["all"] if not backbone.trainable_weights else ["all", depth // 2, 0] if pretrained else [0],
             "learning_rate": [3e-5, 1e-5, 1e-4] if pretrained else [1e-3, 3e-3, 6e-3],
         }
-        fields = {}
+        fields: dict[str, list[Any]] = {}
         for name, value in dataclasses.asdict(self).items():
             values = list(value) if isinstance(value, list | tuple | range | np.ndarray) else [value]
             one_tuple = {"scales": lambda v: np.isscalar(v), "companions": lambda v: isinstance(v, str) and v != "auto"}

@@ -173,6 +173,8 @@ def test_a_csv_as_spreadsheets_save_it(form, tmp_path):
         ("path,label\na.png,Ärmel".encode("cp1252"), "CSV UTF-8"),
         (b"a,b\n1,2", '"path" and "label"'),
         (b"path,label\na.png,Cat\nb.png,cat", "'Cat' and 'cat'"),
+        ("path,label\na.png,ｃａｔ.\nb.png,cat".encode(), "and 'cat'"),
+        (b"path,label\na.png,\x1b[32mcat", "control character"),
         (b"path,label\na,1.png,cat", "Line 2"),
         (b"path,label,split\na.png,cat,later", "'later'"),
         (b"path,label\na.png,cat\nb.png,dog", "a.png: there is no such file"),
