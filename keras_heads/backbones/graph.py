@@ -74,6 +74,15 @@ def nested_layers(model: keras.Model) -> Iterator[keras.Layer]:
             yield layer
 
 
+def set_trainable(layer: keras.Layer, value: bool) -> None:
+    """Set `trainable` on a layer and on all inside it.
+
+    On TensorFlow, assigning the value that the outer layer already has does nothing.
+    """
+    layer.trainable = not value
+    layer.trainable = value
+
+
 def input_of(model: Any) -> Any:
     """Return a model's symbolic input, or say why it has none."""
     if not isinstance(model, keras.Model):

@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from keras_heads.backbones.graph import input_of, nested_layers, trace
+from keras_heads.backbones.graph import input_of, nested_layers, set_trainable, trace
 from keras_heads.backbones.taps import has_kernel
 from keras_heads.layers import MultiScaleConv2D
 from keras_heads.layers.multi_scale_conv2d import DEFAULT_SCALES
@@ -80,11 +80,11 @@ def freeze(model: keras.Model, count: int | None = None) -> keras.Model:
         model: A functional or sequential model.
         count: How many to freeze: 0 for none, `None` for the whole model.
     """
-    steps = trace(model).steps
+    steps = trace(model).steps if count else []
     units = _units([step.operation for step in steps])
     if count is not None and not 0 <= count <= len(units):
         raise ValueError(f"The model has {len(units)} layers to freeze. Received: count={count}")
-    model.trainable = count is not None
+    set_trainable(model, count is not None)
     if not count:
         return model
     frozen = {id(layer) for layer in units[:count]}
@@ -129,7 +129,7 @@ def _rebuild(model: keras.Model, make: Callable[[keras.Layer], keras.Layer], wei
     graph = trace(model, inputs, replace)
     for old, new in copies.values():
         if not old.trainable:
-            new.trainable = False  # from its config, a layer does not freeze the layers inside it
+            set_trainable(new, False)  # from its config, a layer does not freeze the layers inside it
         fixed = isinstance(old, keras.layers.Normalization)  # preprocessing, not something learned
         if weights or fixed:
             for source, target in zip(old.weights, new.weights, strict=True):

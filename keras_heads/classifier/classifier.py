@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from keras_heads import batches, export
-from keras_heads.backbones.graph import nested_layers
+from keras_heads.backbones.graph import nested_layers, set_trainable
 from keras_heads.backbones.taps import Taps, companion_taps, fuse_taps
 from keras_heads.classifier.calibration import fit_temperature
 from keras_heads.classifier.guard import UnknownLabels
@@ -198,7 +198,7 @@ class Classifier(Steps):
         backbone = keras.saving.deserialize_keras_object(config.pop("backbone"), custom_objects)
         for layer in nested_layers(backbone):
             if not layer.trainable:
-                layer.trainable = False  # from its config, a layer does not freeze the layers inside it
+                set_trainable(layer, False)  # from its config, a layer does not freeze the layers inside it
         classifier = cls(backbone, **config)
         classifier.class_names = names
         return classifier

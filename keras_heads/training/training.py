@@ -61,7 +61,7 @@ def _transfer(model: Classifier, recipe: Recipe, data: Data, options: dict[str, 
         count = backbones.depth(model.backbone) // 2 if recipe.freeze is None else recipe.freeze
         backbones.freeze(model.backbone, count)  # refuses a bad count before the slow part
         recipe = recipe.replace(freeze=count)
-    model.backbone.trainable = False
+    backbones.freeze(model.backbone)
     cache = FeatureCache(cut_at_head(model).frozen, len(images[0]))
     features = cache(images[0]), images[1] and cache(images[1])
     solver = HeadSolver(*features, len(data.class_names))

@@ -90,7 +90,7 @@ class HyperClassifier(keras_tuner.HyperModel):
         backbone = self.backbone if recipe.scales else backbones.copy(self.backbone)
         model = assemble(recipe, backbone, self.classes, self.pretrained or recipe.strategy == "head")
         if recipe.freeze is None:
-            model.backbone.trainable = False
+            backbones.freeze(model.backbone)
         elif self.pretrained and (recipe.freeze or not self.backbone.trainable_weights or len(self.space.freeze) > 1):
             unfreeze(model.backbone, recipe.freeze)
         elif recipe.freeze:

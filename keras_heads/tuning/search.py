@@ -38,7 +38,7 @@ class _Heads:
     def __init__(self, data: Data, recipe: Recipe, backbone: keras.Model) -> None:
         self.data = data
         self.model = assemble(recipe, backbone, data.class_names, standardize=True)
-        self.model.backbone.trainable = False
+        backbones.freeze(self.model.backbone)
         self.cache = FeatureCache(cut_at_head(self.model).frozen, data.counts["train"])
         self.features = self.cache(data.splits["train"]), self.cache(data.splits["validation"])
         self.solver = HeadSolver(self.features[0], None, len(data.class_names))
@@ -148,7 +148,7 @@ def search(
     recipe = recipe.resolved(data)
     keras.utils.set_random_seed(recipe.seed)
     backbone = make_backbone(recipe, data.image_shape)
-    backbone.trainable = recipe.strategy != "head"
+    backbones.freeze(backbone, None if recipe.strategy == "head" else 0)
     depth = backbones.depth(backbone)
     space = (space or Space()).completed(backbone, pretrained=recipe.strategy != "scratch")
     trainer: Any = _Networks(data)

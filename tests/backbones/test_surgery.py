@@ -36,6 +36,8 @@ def test_freeze_counts_convolutions_and_can_be_undone():
     def trainable():
         return {w.path.split("/")[-2] for w in model.trainable_weights}
 
+    kh.backbones.freeze(model, 3)
+    assert trainable() == {"dense"}
     kh.backbones.freeze(model, 1)
     assert trainable() == {"shared", "point", "dense"}
     assert not kh.backbones.copy(model).get_layer("stem_bn").trainable

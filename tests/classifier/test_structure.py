@@ -84,6 +84,12 @@ def test_taps_inside_nested_models_and_on_functions(tmp_path):
     np.testing.assert_array_equal(array(loaded(batch)), array(model(batch)))
 
 
+def test_layers_inside_a_frozen_layer_stay_frozen_in_a_copy_and_a_reload(tmp_path):
+    frozen = kh.backbones.freeze(small_network(extra=[kh.layers.MaxoutMLP(4)]))
+    kh.Classifier(kh.backbones.copy(frozen), 3).save(tmp_path / "m.keras")
+    assert len(keras.saving.load_model(tmp_path / "m.keras").trainable_weights) == 2
+
+
 def test_auto_on_a_transformers_tokens():
     images = keras.Input((8, 8, 3))
     x = kh.layers.PatchEmbedding(6, 4, name="patches")(images)
