@@ -50,7 +50,7 @@ class LevenbergMarquardt(keras.optimizers.Optimizer):
         Args:
             x: The training images, as an array or a dataset.
             rates: η for each pass; the last holds from then on. The paper's are for batches of one
-                image, so multiply them by the batch size.
+                image, so multiply them by the batch size, up to about 4e-3.
             samples: How many images the curvature is measured on.
         """
         return _Passes(x, rates, samples)

@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import keras_heads as kh
 
+STABLE_RATE = 4e-3
 DISTORTION = kh.data.Distortion(shift=0.05, scale=0.08, squeeze=0.08, shear=0.15)
 
 
@@ -23,12 +24,14 @@ def everything(run: Protocol) -> kh.data.Data:
 
 
 def fitted_lenet(run: Protocol, data: kh.data.Data, distortion: kh.data.Distortion | None = None) -> keras.Model:
-    """The paper updates after each image. The reduced budget takes batches of 32, at 8 times its rates."""
+    """The paper updates after each image. Batches of 32 take 32 times its rates, as far as that is stable."""
     keras.utils.set_random_seed(0)
-    batch, factor, train = run.pick(32, 32, 1), run.pick(8, 8, 1), data.splits["train"]
+    batch, train = run.pick(32, 32, 1), data.splits["train"]
     model, optimizer = kh.lenet.classifier(data.image_shape), kh.lenet.LevenbergMarquardt()
     model.compile(optimizer, kh.losses.RBFLoss(), metrics=["accuracy"], steps_per_execution=25)
-    passes = optimizer.passes(train.images(), [factor * rate for rate in kh.lenet.PAPER_RATES], run.pick(20, 500, 500))
+    passes = optimizer.passes(
+        train.images(), [min(batch * rate, STABLE_RATE) for rate in kh.lenet.PAPER_RATES], run.pick(20, 500, 500)
+    )
     model.fit(
         train.dataset(batch, 0, distortion), epochs=run.pick(1, 20, 20), callbacks=[passes], shuffle=False, verbose=0
     )

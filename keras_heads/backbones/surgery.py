@@ -133,7 +133,7 @@ def _rebuild(model: keras.Model, make: Callable[[keras.Layer], keras.Layer], wei
         fixed = isinstance(old, keras.layers.Normalization)  # preprocessing, not something learned
         if weights or fixed:
             for source, target in zip(old.weights, new.weights, strict=True):
-                target.assign(source)
+                target.assign(keras.ops.convert_to_numpy(source))  # JAX would share the buffer
                 target.trainable = source.trainable
         if fixed:
             new.finalize_state()

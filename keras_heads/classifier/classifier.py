@@ -113,9 +113,9 @@ class Classifier(Steps):
         classifier.class_names = names
         head = classifier.head
         fused_rows = head.kernel.shape[0] - dense.kernel.shape[0]
-        head.kernel.assign(ops.pad(ops.cast(dense.kernel, "float32"), ((0, fused_rows), (0, 0))))
+        head.kernel.assign(np.pad(ops.convert_to_numpy(dense.kernel), ((0, fused_rows), (0, 0))))
         if dense.use_bias:
-            head.bias.assign(dense.bias)
+            head.bias.assign(ops.convert_to_numpy(dense.bias))
         head.trainable = dense.trainable
         return classifier
 
