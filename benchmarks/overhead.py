@@ -1,6 +1,6 @@
 """What each method adds to an epoch, beside plain Keras with the same network.
 
-python benchmarks/overhead.py MNIST.npz [--steps 40] [--rounds 5]
+python benchmarks/overhead.py MNIST.npz [--steps 150]
 """
 
 import argparse
@@ -9,6 +9,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers
 
 import keras_heads as kh
@@ -25,7 +26,7 @@ def network() -> keras.Model:
 
 
 def steps(make: Any, classes: int, x: Any, y: Any, args: argparse.Namespace) -> tuple[dict[str, float], dict[str, Any]]:
-    """Return each method's seconds a step: the best of several rounds, taken in turn."""
+    """Return each method's seconds a step: the median, with the methods taking steps in turn."""
     plain = "sparse_categorical_crossentropy"
     methods = {
         "plain Keras": (keras.Sequential([make(), layers.Dense(classes, "softmax")]), plain),
@@ -34,15 +35,17 @@ def steps(make: Any, classes: int, x: Any, y: Any, args: argparse.Namespace) -> 
     }
     if x.ndim == 4:
         methods["companions"] = (kh.Classifier(make(), classes, companions="auto"), plain)
-    best = dict.fromkeys(methods, np.inf)
+    dataset = tf.data.Dataset.from_tensor_slices((x[: 20 * BATCH], y[: 20 * BATCH])).batch(BATCH, True).cache().repeat()
+    stream, times = iter(dataset), {name: [] for name in methods}
     for model, loss in methods.values():
         model.compile("adam", loss, metrics=["accuracy"])
-        model.fit(x[:BATCH], y[:BATCH], BATCH, verbose=0)
-    for _ in range(args.rounds):
+        model.make_train_function()
+    for _ in range(args.steps):
         for name, (model, _) in methods.items():
             start = time.perf_counter()
-            model.fit(x[: BATCH * args.steps], y[: BATCH * args.steps], BATCH, verbose=0)
-            best[name] = min(best[name], (time.perf_counter() - start) / args.steps)
+            model.train_function(stream)
+            times[name].append(time.perf_counter() - start)
+    best = {name: float(np.median(values)) for name, values in times.items()}
     for name, seconds in best.items():
         print(f"| {name} | {1000 * seconds:.1f} ms a step | {seconds / best['plain Keras'] - 1:+.1%} |")
     return best, {name: model for name, (model, _) in methods.items()}
@@ -51,8 +54,7 @@ def steps(make: Any, classes: int, x: Any, y: Any, args: argparse.Namespace) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source")
-    parser.add_argument("--steps", type=int, default=40)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=150)
     args = parser.parse_args()
     train = kh.data.load(args.source, validation_split=0).splits["train"]
     x, y = train.images().astype("float32"), train.labels
@@ -61,7 +63,7 @@ def main() -> None:
     model, update = models["radius-margin"], kh.callbacks.AlternatingClassifierUpdate(x, y)
     update.set_model(model)
     update.solve()
-    model.fit(x[-BATCH * args.steps :], y[-BATCH * args.steps :], BATCH, verbose=0)
+    model.fit(x[-BATCH * 40 :], y[-BATCH * 40 :], BATCH, verbose=0)
     start = time.perf_counter()
     update.solve()
     solve, count = time.perf_counter() - start, len(x) / BATCH
@@ -70,7 +72,7 @@ def main() -> None:
 
     print("A head alone, with 2,048 features and 1,000 classes:")
     rng = np.random.default_rng(0)
-    y = rng.integers(1000, size=max(BATCH * args.steps, 5000))
+    y = rng.integers(1000, size=5000)
     x = (rng.normal(size=(1000, 2048))[y] * 0.3 + rng.normal(size=(len(y), 2048))).astype("float32")
     steps(lambda: keras.Sequential([keras.Input((2048,)), layers.Identity()]), 1000, x, y, args)
     targets = np.eye(1000, dtype="float32")[y[:5000]]

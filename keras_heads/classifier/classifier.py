@@ -63,7 +63,7 @@ class Classifier(Steps):
         companions: Taps = None,
         fuse: Taps = None,
         activation: str | None = "softmax",
-        companion_weight: Weights = 0.3,
+        companion_weight: Weights = 0.1,
         companion_loss: str | None = None,
         companion_threshold: float = 0.0,
         companion_decay: bool = True,

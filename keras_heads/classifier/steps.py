@@ -85,7 +85,7 @@ class Steps(keras.Model):
 
         head = self.head
         tensors = {key: value for key, value in y_pred.items() if key != "companions"}
-        tensors |= {"kernel": ops.convert_to_tensor(head.kernel), "centers": ops.convert_to_tensor(head.centers)}
+        tensors |= {name: ops.convert_to_tensor(getattr(head, name)) for name in ("kernel", "bias", "centers")}
         total = objective(y, targets, tensors, weights)
         if self.supervision is not None:
             companion = objective.for_companions(self.companion_loss)

@@ -16,6 +16,7 @@ class HeadLoss(keras.losses.Loss):
     | --- | --- | --- |
     | `features` | `(n, d)` | the head's input x |
     | `kernel` | `(d, units)` | W |
+    | `bias` | `(units,)` | b |
     | `scores` | `(n, units)` | `Wᵀx + b` |
     | `logits` | `(n, units)` | what `predict` takes the softmax of |
     | `centers` | `(classes, d)` | the class centres |

@@ -14,12 +14,22 @@ NOISES = ("annealed", "normal", "negative", "none", "free", "amplitude")
 
 
 def noisy_softmax(
-    targets: Tensor, scores: Tensor, features: Tensor, kernel: Tensor, xi: Tensor, alpha: float, noise: str
+    targets: Tensor,
+    scores: Tensor,
+    bias: Tensor,
+    features: Tensor,
+    kernel: Tensor,
+    xi: Tensor,
+    alpha: float,
+    noise: str,
 ) -> Tensor:
     """Return each sample's cross-entropy after noise is subtracted from its true class's score."""
-    true_kernel = ops.matmul(targets, ops.transpose(two_sided(kernel)))
-    amplitude = norm(true_kernel) * norm(features)
-    sigma = alpha * (amplitude - ops.sum(true_kernel * features, axis=-1, keepdims=True))
+
+    def of_true_class(values: Tensor) -> Tensor:
+        return ops.sum(targets * values, axis=-1, keepdims=True)
+
+    amplitude = of_true_class(norm(two_sided(kernel), axis=0)) * norm(features)
+    sigma = alpha * (amplitude - of_true_class(two_sided(scores - bias)))
     xi = ops.expand_dims(xi, -1)
     shift = {
         "annealed": lambda: sigma * ops.abs(xi),
@@ -58,9 +68,8 @@ class NoisySoftmax(HeadLoss):
     def call(self, y_true: Tensor, y_pred: dict[str, Tensor]) -> Tensor:
         if "noise" not in y_pred:
             return cross_entropy(y_true, y_pred["logits"])
-        inputs = (y_pred[key] for key in ("scores", "features", "kernel", "noise"))
-        scores, features, kernel, xi = inputs
-        return noisy_softmax(y_true, scores, features, kernel, xi, self.alpha, self.noise)
+        scores, bias, features, kernel, xi = (y_pred[key] for key in ("scores", "bias", "features", "kernel", "noise"))
+        return noisy_softmax(y_true, scores, bias, features, kernel, xi, self.alpha, self.noise)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "alpha": self.alpha, "noise": self.noise}

@@ -27,7 +27,7 @@ LOSSES = {
 STRATEGIES = ("auto", "scratch", "finetune", "head", "freeze")
 PRETRAINED = "hf://facebook/dinov2-small"
 PHOTO_SIDE = 154
-IMAGES_SEEN = 330_000  # the default training from scratch, in images
+IMAGES_SEEN = 220_000  # the default training from scratch, in images
 
 
 def loss_name(name: str) -> str:
@@ -72,7 +72,7 @@ class Recipe:
     loss_options: dict[str, Any] = field(default_factory=dict)
     alternate: bool = True
     companions: str | Sequence[str] | None = None
-    companion_weight: float = 0.3
+    companion_weight: float = 0.1
     companion_loss: str | None = None
     fuse: str | Sequence[str] | None = None
     scales: Sequence[float] | None = None
@@ -172,6 +172,6 @@ class Recipe:
             strategy=strategy,
             fuse=(() if scratch else "auto") if self.fuse is None else self.fuse,
             augment=augment,
-            epochs=self.epochs or (int(np.clip(round(IMAGES_SEEN / len(train)), 6, 40)) if scratch else 5),
+            epochs=self.epochs or (int(np.clip(round(IMAGES_SEEN / len(train)), 4, 40)) if scratch else 5),
             batch_size=self.batch_size or batch_size,
         )

@@ -64,7 +64,9 @@ class HyperClassifier(keras_tuner.HyperModel):
         self.fuse = ("auto" if pretrained else ()) if fuse is None else fuse
         self.space = Space(**space).completed(self.backbone, pretrained)
         self.depth = backbones.depth(self.backbone)
-        described = (self.space, self.fuse, np.asarray(classes).tolist(), pretrained, self.backbone.count_params())
+        # Only what the user chose counts, so that a stored search outlives a change of defaults.
+        chosen = sorted(space.items())
+        described = (chosen, self.fuse, np.asarray(classes).tolist(), pretrained, self.backbone.count_params())
         self.signature = hashlib.sha256(ascii(described).encode()).hexdigest()[:12]
         self._remembered: dict[Any, Any] = {}
 

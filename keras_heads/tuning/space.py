@@ -34,7 +34,7 @@ class Space:
     """
 
     loss: Any = tuple(LOSSES)
-    alpha: Any = (0.05, 0.1, 0.3, 0.5)
+    alpha: Any = (0.1, 0.02, 0.05, 0.2)
     lam: Any = (0.1, 0.3, 1.0, 3.0)
     alternate: Any = (True, False)
     companions: Any = ()
@@ -85,7 +85,8 @@ class Space:
 
         def choose(name: str, kind: Callable[[Any], Any] = float) -> Any:
             values = {kind(value): value for value in getattr(self, name)}
-            return values[hp.Choice(name, list(values))]
+            value = hp.Choice(name, list(values))
+            return values.get(value, value)  # a stored trial may hold a former default
 
         @contextlib.contextmanager
         def scope(parent: str, values: list[Any]) -> Iterator[bool]:

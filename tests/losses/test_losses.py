@@ -25,6 +25,7 @@ def computed(loss, x=X, w=W, y=Y, weights=ONES, training=True):
     if not isinstance(loss, losses.HeadLoss):
         return loss(y, scores, weights)
     tensors = {"features": x, "kernel": w, "scores": scores, "logits": scores, "centers": CENTERS, "weights": weights}
+    tensors["bias"] = B
     return loss(targets, tensors | ({"noise": XI[: len(y)]} if training else {}), weights)
 
 
