@@ -12,8 +12,8 @@ from keras_heads.types import Shape, Tensor
 class PatchEmbedding(keras.layers.Layer):
     """Projects square patches to tokens, adds their positions, and puts learned tokens in front.
 
-    It stands in for KerasHub's DINOv2 embedding, which interpolates its positions anew at each
-    save and load, so that a fine-tuned model would reload as another.
+    It stands in for KerasHub's own: DINOv2's interpolates its positions anew at each save and load,
+    so that a fine-tuned model would reload as another, and ViT's cannot be rebuilt from its config.
 
     Args:
         width: The size of a token.

@@ -91,6 +91,33 @@ def test_a_transformer_preset_has_its_blocks_open_and_reloads_exactly(tmp_path):
     np.testing.assert_array_equal(array(keras.saving.load_model(tmp_path / "m.keras")(x)), array(model(x)))
 
 
+def test_a_vit_preset(tmp_path):
+    import keras_hub
+
+    source = keras_hub.models.ViTBackbone((16, 16, 3), 8, 2, 2, 8, 16)
+    source.save_to_preset(str(tmp_path / "vit"))
+    keras_hub.layers.ViTImageConverter(image_size=(16, 16), scale=1 / 127.5, offset=-1.0).save_to_preset(
+        str(tmp_path / "vit")
+    )
+    kh.Classifier(kh.backbones.load(tmp_path / "vit"), 2, fuse="auto").save(tmp_path / "m.keras")
+    x = pixels(2, 16, 16, 3)
+    np.testing.assert_allclose(
+        array(kh.backbones.load(tmp_path / "m.keras")(x)), array(source(x / 127.5 - 1)), atol=1e-4
+    )
+
+
+def test_a_transformers_checkpoint_gets_its_own_normalisation(tmp_path, monkeypatch):
+    import keras_hub
+
+    keras_hub.models.ViTBackbone((16, 16, 3), 8, 1, 2, 8, 16).save_to_preset(str(tmp_path))
+    monkeypatch.setattr(keras_hub.layers.ImageConverter, "from_preset", lambda name: None)  # as for google/vit
+    with pytest.raises(OSError, match="Could not download or read"):
+        kh.backbones.load(tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text('{"image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}')
+    x = pixels(1, 2, 2, 3)
+    np.testing.assert_allclose(array(kh.backbones.load(tmp_path).layers[1](x)), x / 127.5 - 1, atol=1e-6)
+
+
 def test_without_a_network_the_default_backbone_is_an_error(tmp_path):
     np.savez(tmp_path / "d.npz", x=pixels(12, 40, 40, 3), y=np.arange(12) % 2)
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hf")}

@@ -41,7 +41,8 @@ def test_each_loss_learns_with_every_method_and_reloads(loss, digits, tmp_path):
 @pytest.mark.parametrize("loss", [kh.losses.NoisySoftmax, kh.losses.CenterLoss])
 def test_a_resumed_run_is_an_unbroken_one(loss, digits, tmp_path):
     x, y = digits[0][:64], digits[1][:64]
-    model = compiled(loss(), backbone=small_network(extra=[keras.layers.Dropout(0.3)]), companions="auto")
+    noisy = keras.layers.GaussianDropout(0.3)  # on PyTorch, plain dropout ignores its seed
+    model = compiled(loss(), backbone=small_network(extra=[noisy]), companions="auto")
     model.fit(x, y, shuffle=False, verbose=0)
     model.save(tmp_path / "m.keras")
     resumed = keras.saving.load_model(tmp_path / "m.keras")

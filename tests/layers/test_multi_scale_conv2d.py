@@ -97,7 +97,9 @@ def test_each_method_has_the_references_values_and_gradients(monkeypatch, method
     upstream = rng.normal(size=expected.shape).astype("float32")
 
     def total(x, kernel):
-        return keras.ops.sum(layer.stateless_call([kernel, bias], [], x, training=True)[0] * upstream)
+        return keras.ops.sum(
+            keras.ops.multiply(layer.stateless_call([kernel, bias], [], x, training=True)[0], upstream)
+        )
 
     for i, found in enumerate(gradient(total, x, kernel)):
         direction = rng.normal(size=found.shape)
