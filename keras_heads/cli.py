@@ -126,7 +126,6 @@ def tune(source: str, **options: Any) -> None:
     *RECIPE,
     click.option(
         "--recipes",
-        "--losses",
         metavar="A,B",
         default="noisy-softmax,radius-margin",
         show_default=True,

@@ -37,6 +37,17 @@ def test_an_application_equals_keras_own_and_takes_every_method(name):
     assert np.isfinite(array(model(x))).all()
 
 
+OTHER_FAMILIES = ["DenseNet121", "EfficientNetV2B0", "InceptionResNetV2", "InceptionV3", "MobileNetV2"]
+OTHER_FAMILIES += ["NASNetMobile", "ResNet50", "ResNet50V2", "VGG19", "Xception"]
+
+
+@pytest.mark.parametrize("name", OTHER_FAMILIES)
+def test_every_other_family_builds_behind_its_preprocessing(name):
+    backbone, x = kh.backbones.load(name, (75, 75, 3), weights=None), pixels(1, 75, 75, 3)
+    np.testing.assert_allclose(array(backbone.layers[1](x)), catalogue()[name][1](x.copy()), atol=1e-4)
+    assert np.isfinite(array(backbone(x))).all()
+
+
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_papers_network_works_at_another_size(name):
     model = kh.Classifier(kh.backbones.load(name, (21, 36, 3)), 4, companions="auto")
