@@ -12,6 +12,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_heads.graph_decoding import decode
 from keras_heads.layers.head import Head, norm
 from keras_heads.losses.targets import two_sided
 from keras_heads.types import Array, Tensor
@@ -122,27 +123,9 @@ def _classify(model: Inference, height: int, width: int, channels: int) -> Calla
 
     logits = model.logits()
 
-    def decode(file: Tensor) -> Tensor:
-        """Follow `data.images.read`, as far as TensorFlow's decoders can."""
-
-        def jpeg() -> Tensor:
-            return tf.cast(tf.io.decode_jpeg(file, 3, dct_method="INTEGER_ACCURATE"), tf.float32)
-
-        def with_alpha() -> Tensor:
-            rgba = tf.cast(tf.io.decode_image(file, 4, expand_animations=False), tf.float32)
-            return 255 - (255 - rgba[..., :3]) * rgba[..., 3:] / 255
-
-        def opaque() -> Tensor:
-            return tf.cast(tf.io.decode_image(file, 3, expand_animations=False), tf.float32)
-
-        magic = tf.strings.substr(file, 0, 4)
-        pixels = tf.case([(tf.io.is_jpeg(file), jpeg), (magic == b"\x89PNG", with_alpha)], default=opaque)
-        pixels = tf.image.resize(tf.ensure_shape(pixels, (None, None, 3)), (height, width), antialias=True)
-        return tf.round(tf.image.rgb_to_grayscale(pixels) if channels == 1 else pixels)
-
     def classify(files: Tensor) -> dict[str, Tensor]:
         spec = tf.TensorSpec((height, width, channels), tf.float32)
-        images = tf.map_fn(decode, files, fn_output_signature=spec)
+        images = tf.map_fn(lambda file: decode(file, height, width, channels), files, fn_output_signature=spec)
         probabilities = ops.softmax(two_sided(logits(tf.cast(images, model.embedder.input.dtype))))
         names = tf.constant(model.class_names)
         return {

@@ -71,6 +71,26 @@ def test_encoded_files_agree_with_predict(tmp_path):
         loaded.classify([tiff.getvalue()])
 
 
+@pytest.mark.parametrize("byte_order", "<>")
+def test_encoded_photos_are_turned_upright(byte_order, tmp_path):
+    model = kh.Classifier(
+        keras.Sequential([keras.Input((3, 3, 3)), keras.layers.Rescaling(1 / 255), keras.layers.Flatten()]), 5
+    )
+    model.export(tmp_path / "model")
+    files = [tmp_path / f"{orientation}.jpg" for orientation in range(10)]
+    for orientation, file in enumerate(files):
+        exif = Image.Exif()
+        exif.endian = byte_order
+        exif.update({0x010F: "a camera", 0x0112: orientation})
+        Image.fromarray(load_sample_images().images[0][:420, :630]).save(file, exif=exif)
+    files.append(tmp_path / "broken.jpg")
+    Image.open(files[1]).save(files[-1], exif=b"Exif\0\0MM\0*\xff\xff\xff\xff")
+    served = tf.saved_model.load(tmp_path / "model").classify([file.read_bytes() for file in files])["probabilities"]
+    expected = model.predict(np.stack(list(kh.data.read_images(files, (3, 3, 3)))), verbose=0)
+    assert len(np.unique(expected.round(2), axis=0)) == 8
+    np.testing.assert_allclose(served, expected, atol=0.005)
+
+
 @pytest.fixture(scope="module")
 def multi_scale_run(digits, tmp_path_factory):
     keras.utils.set_random_seed(0)
