@@ -77,8 +77,9 @@ def invariance_score(
 ) -> Curves:
     """Return each layer's invariance to scale (Goodfellow et al. 2009), from about 1 for none to 100.
 
-    Each unit's threshold lets it fire on G = 1% of the images. L is how often it still fires on
-    rescaled copies of those. The score is the mean L/G of the top 20% of units.
+    The inputs are the images and their rescaled copies. Each unit's threshold lets it fire on G = 1% of them,
+    and L is how often it then fires on another copy of the same image. The score is the mean L/G of
+    the top 20% of units.
     By default the layers are all that have a kernel.
     """
     images = sample(x, None, limit)[0]
@@ -88,14 +89,11 @@ def invariance_score(
     copies = [images, *(rescaled(images, scale) for scale in scales)]
     scores = []
     for name in names:
-        original, *others = np.split(_outputs(model, name, np.concatenate(copies)), len(copies))
-        threshold = np.quantile(original, 1 - FIRING_RATE, axis=0)
-        fires = original > threshold
-        alive = fires.any(axis=0)
-        local = (
-            np.mean([(fires & (other > threshold)).sum(axis=0)[alive] for other in others], axis=0)
-            / fires.sum(axis=0)[alive]
-        )
+        outputs = _outputs(model, name, np.concatenate(copies)).reshape(len(copies), len(images), -1)
+        # With thresholds from the originals alone, a unit at the border would fire on every enlarged image.
+        firing = (outputs > np.quantile(outputs, 1 - FIRING_RATE, axis=(0, 1))).sum(axis=0)
+        firing = firing[:, firing.any(axis=0)]
+        local = (firing * (firing - 1)).sum(axis=0) / (firing.sum(axis=0) * len(scales))
         ratios = np.sort(local / FIRING_RATE)
         scores.append(float(ratios[-max(1, len(ratios) // 5) :].mean()) if len(ratios) else 0.0)
     return Curves(names, {model.name: scores}, "layer", "invariance score")

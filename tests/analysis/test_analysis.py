@@ -45,6 +45,20 @@ def test_measurements_of_features(fitted, digits):
     assert smaller < 60
 
 
+def test_a_unit_that_only_sees_size_is_not_invariant():
+    """Every enlarged square reaches the border, and no original does."""
+    x = np.zeros((100, 20, 20, 1), "float32")
+    x[:, 2:18, 2:18] = np.arange(150, 250).reshape(-1, 1, 1, 1)
+    x[:, 0] = np.arange(100).reshape(-1, 1, 1) % 20
+    weights = np.zeros((400, 2))
+    weights[10, 0] = weights[210, 1] = 1
+    for unit, expected in ((0, 0), (1, 100)):
+        dense = keras.layers.Dense(1, use_bias=False)
+        model = keras.Sequential([keras.Input((20, 20, 1)), keras.layers.Flatten(), dense])
+        dense.set_weights([weights[:, [unit]]])
+        assert analysis.invariance_score(model, x, scales=(0.7, 1.4)).series[model.name] == [pytest.approx(expected)]
+
+
 def test_companions_raise_the_first_layers_gradient_variance(digits):
     variances = []
     for companions in (None, ["conv1"]):
