@@ -24,6 +24,7 @@ from keras_heads.data.folders import find_images
 from keras_heads.data.images import fit
 from keras_heads.export import run_file
 from keras_heads.losses.targets import two_sided
+from keras_heads.scoring import accuracy_lines
 
 FORMAT_VERSION = 1
 PathLike = str | os.PathLike[str]
@@ -122,12 +123,7 @@ class Run:
         return f"Wrote {path}. It gives the model's class for {same:.1%} of {len(images)} images."
 
     def __repr__(self) -> str:
-        lines = [
-            "{} accuracy {:.2%} (95% interval {:.1%} to {:.1%})".format(name, s["accuracy"], *s["accuracy_interval"])
-            for name in ("validation", "test")
-            if (s := self.metrics.get(name))
-        ]
-        return "\n".join([*lines, f"The model, its export and report.html are in {self.folder}"])
+        return "\n".join([*accuracy_lines(self.metrics), f"The model, its export and report.html are in {self.folder}"])
 
     def _repr_html_(self) -> str:
         page = html.escape((self.folder / "report.html").read_text("utf-8"))

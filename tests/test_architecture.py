@@ -5,7 +5,7 @@ import keras_heads
 
 LEVELS = [
     {"types"},
-    {"progress", "durable", "figures", "replicas", "batches", "terminal"},
+    {"progress", "durable", "figures", "replicas", "batches", "terminal", "scoring", "graph_decoding"},
     {"layers", "data", "baselines", "run_folder"},
     {"losses", "backbones"},
     {"export", "lenet"},

@@ -11,6 +11,7 @@ from keras_heads import batches
 from keras_heads.analysis.results import Curves, Gallery
 from keras_heads.data import rescale
 from keras_heads.losses.targets import checked_targets
+from keras_heads.scoring import top_k
 from keras_heads.types import Array
 
 
@@ -39,8 +40,7 @@ def _predicted(function: Any, x: Any, y: Any) -> tuple[Array, Array]:
 def top_k_accuracy(model: keras.Model, x: Any, y: Any = None, ks: Sequence[int] = (1, 5)) -> Curves:
     """Return how often the true class is among the k likeliest, for each k."""
     probabilities, labels = _predicted(batches.forward(model), x, y)
-    ranks = (np.argsort(-probabilities, axis=1, kind="stable") == labels[:, None]).argmax(axis=1)
-    return Curves(list(ks), {"accuracy": [float((ranks < k).mean()) for k in ks]}, "k", "top-k accuracy")
+    return Curves(list(ks), {"accuracy": [top_k(probabilities, labels, k) for k in ks]}, "k", "top-k accuracy")
 
 
 def error_by_scale(

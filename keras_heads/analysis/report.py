@@ -11,6 +11,7 @@ from markupsafe import Markup
 from keras_heads.analysis.features import project
 from keras_heads.analysis.results import Curves
 from keras_heads.data.dataset import data_uri
+from keras_heads.scoring import HELD_OUT
 from keras_heads.training import Trained
 from keras_heads.types import Array
 
@@ -25,7 +26,7 @@ def write_report(trained: Trained, metrics: dict[str, Any], path: Path) -> None:
         loader=jinja2.PackageLoader("keras_heads.analysis", "."), autoescape=True, trim_blocks=True
     )
     environment.filters["percent"] = lambda value: "–" if value is None else f"{value:.1%}"
-    split = next((name for name in ("test", "validation") if name in trained.data.splits), None)
+    split = next((name for name in HELD_OUT[::-1] if name in trained.data.splits), None)
     content = {} if split is None else _evaluation(trained, split)
     page = environment.get_template("report.html").render(
         metrics=metrics, split=split, curves=_learning_curves(trained.history), **content

@@ -1,11 +1,13 @@
 """Random affine distortions, as one resampling of a batch."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 from keras import ops
 
-from keras_heads.types import Tensor
+from keras_heads.types import Array, Tensor
 
 
 @dataclass(frozen=True)
@@ -34,25 +36,31 @@ class Distortion:
     flip: bool = False
     whole_pixels: bool = False
 
-    def __call__(self, images: Tensor, seed: Tensor) -> Tensor:
-        """Distort a float32 batch. The same `seed`, two integers, gives the same result."""
-        import tensorflow as tf
+    def __call__(self, images: Tensor, seed: Any) -> Tensor:
+        """Distort a float32 batch. The same `seed`, one or more integers, gives the same result."""
+        return self.apply(images, self.draw(images.shape, np.random.default_rng(seed)))
 
-        height, width = images.shape[1:3]
-        u = tf.unstack(tf.random.stateless_uniform((7, tf.shape(images)[0]), seed, -1.0, 1.0), 7)
+    def draw(self, shape: Sequence[int], rng: np.random.Generator) -> Array:
+        """Return a random transform, as `apply` takes it, for each image in a batch of `shape`."""
+        count, height, width = shape[:3]
+        u = rng.uniform(-1, 1, (7, count))
         size, squeeze = (1 + self.scale) ** u[0], (1 + self.squeeze) ** u[1]
-        across, down = size * squeeze * (tf.where(u[2] < 0, -1.0, 1.0) if self.flip else 1.0), size / squeeze
-        cos, sin = (f(math.radians(self.rotation) * u[3]) for f in (tf.cos, tf.sin))
+        across, down = size * squeeze * np.where(self.flip & (u[2] < 0), -1, 1), size / squeeze
+        cos, sin = (f(np.radians(self.rotation) * u[3]) for f in (np.cos, np.sin))
         shear = self.shear * u[4]
         a, b, c, d = across * cos, across * (shear * cos - sin), down * sin, down * (shear * sin + cos)
         dx, dy = (
-            tf.round((round(self.shift * side) + 0.499) * v) if self.whole_pixels else self.shift * side * v
+            np.round((round(self.shift * side) + 0.499) * v) if self.whole_pixels else self.shift * side * v
             for side, v in ((width, u[5]), (height, u[6]))
         )
         x, y = (width - 1) / 2, (height - 1) / 2
-        matrices = tf.stack([a, b, x - a * x - b * y + dx, c, d, y - c * x - d * y + dy, 0 * a, 0 * a], axis=1)
+        columns = [a, b, x - a * x - b * y + dx, c, d, y - c * x - d * y + dy, 0 * a, 0 * a]
+        return np.stack(columns, axis=1).astype("float32")
+
+    def apply(self, images: Tensor, transforms: Tensor) -> Tensor:
+        """Resample a float32 batch."""
         interpolation, fill = ("nearest", "constant") if self.whole_pixels else ("bilinear", "nearest")
-        return ops.image.affine_transform(images, matrices, interpolation, fill, data_format="channels_last")
+        return ops.image.affine_transform(images, transforms, interpolation, fill, data_format="channels_last")
 
 
 DISTORTIONS = {

@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from keras_heads.data.augmentation import Distortion
+from keras_heads.data.passes import Passes
 from keras_heads.data.store import Rows, allocate
 from keras_heads.types import Array
 
@@ -51,14 +52,13 @@ class Split:
         """Return the split with another row, such as its features, in the place of each image."""
         return Split(store, np.arange(len(self)), self.labels, self.names)
 
-    def map(self, function: Callable[[Array], Array]) -> "Split":
-        """Return the split with `function` applied to batches of its images."""
+    def map(self, function: Callable[[Array], Array], size: int = 256, dtype: str = "uint8") -> "Split":
+        """Return the split with `function` applied to its images, `size` at a time, and stored as `dtype`."""
         store, row = None, 0
-        for chunk in map(function, self.chunks()):
-            store = allocate((len(self), *chunk.shape[1:])) if store is None else store
-            for image in chunk:
-                store[row] = image
-                row += 1
+        for chunk in map(function, self.chunks(size)):
+            store = allocate((len(self), *chunk.shape[1:]), dtype) if store is None else store
+            store[row : row + len(chunk)] = chunk
+            row += len(chunk)
         return self if store is None else self.with_rows(store)
 
     @cached_property
@@ -86,27 +86,7 @@ class Split:
             epochs: If given, these passes in a row. Each depends on `seed` and its number alone,
                 so a resumed run sees the batches that an unbroken one would.
         """
-        import tensorflow as tf
-
-        def one_pass(key: Any) -> Any:
-            order = tf.range(len(self))
-            if seed is not None:
-                order = tf.argsort(tf.random.stateless_uniform((len(self),), (seed, key), dtype=tf.float64))
-            positions = tf.data.Dataset.from_tensor_slices(order).batch(batch_size, drop_remainder)
-            return positions.enumerate().map(lambda i, batch: (batch, tf.stack([key + (seed or 0) * 2**20, i])))
-
-        def read(positions: Any, key: Any) -> tuple[Any, Any]:
-            pixels = tf.numpy_function(self.images, [positions], tf.as_dtype(self.store.dtype), stateful=False)
-            pixels = tf.cast(tf.ensure_shape(pixels, (positions.shape[0], *self.store.shape[1:])), tf.float32)
-            return pixels if distortion is None else distortion(pixels, key), tf.gather(self.labels, positions)
-
-        if epochs is None:
-            keys = tf.data.Dataset.random(seed or 0, rerandomize_each_iteration=True).take(1)
-        else:
-            keys = tf.data.Dataset.range(epochs.start, epochs.stop)
-        steps = len(self) // batch_size if drop_remainder else -(-len(self) // batch_size)
-        counted = tf.data.experimental.assert_cardinality(steps * (1 if epochs is None else len(epochs)))
-        dataset = keys.flat_map(one_pass).apply(counted).map(read).prefetch(2)
+        dataset = Passes(self, batch_size, seed, distortion, epochs, drop_remainder).dataset()
         if distortion is None and epochs is None:
             dataset.split = self  # lets the feature cache know these images again
         return dataset

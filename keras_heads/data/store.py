@@ -20,8 +20,8 @@ class FileRows:
     A memory map would count every row that was ever read as the process's memory.
     """
 
-    def __init__(self, file: Any, shape: Sequence[int], dtype: str, offset: int = 0) -> None:
-        self.file, self.shape, self.dtype, self.offset = file, tuple(shape), np.dtype(dtype), offset
+    def __init__(self, file: Any, shape: Sequence[int], dtype: str) -> None:
+        self.file, self.shape, self.dtype = file, tuple(shape), np.dtype(dtype)
         self.row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         self.lock = threading.Lock()
         weakref.finalize(self, file.close)
@@ -29,16 +29,16 @@ class FileRows:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __setitem__(self, row: int, values: Array) -> None:
+    def __setitem__(self, rows: int | slice, values: Array) -> None:
         with self.lock:
-            self.file.seek(self.offset + row * self.row_bytes)
+            self.file.seek((rows.start if isinstance(rows, slice) else rows) * self.row_bytes)
             self.file.write(np.ascontiguousarray(values, self.dtype).data)
 
     def __getitem__(self, rows: Array) -> Array:
         values = np.empty((len(rows), *self.shape[1:]), self.dtype)
         with self.lock:
             for target, row in zip(values, rows, strict=True):
-                self.file.seek(self.offset + int(row) * self.row_bytes)
+                self.file.seek(int(row) * self.row_bytes)
                 if self.file.readinto(target.reshape(-1).view("uint8").data) != self.row_bytes:
                     raise OSError("A temporary file is incomplete; free some disk space and run again.")
         return values

@@ -16,6 +16,7 @@ from keras import ops
 from keras_heads import batches, progress
 from keras_heads.data import Split, store
 from keras_heads.data.store import FileRows, Rows
+from keras_heads.types import Array
 
 DISK_BUDGET = 8 * 2**30
 UNSTABLE = ("name", "trainable", "seed", "shared_object_id")
@@ -71,20 +72,19 @@ class FeatureCache:
         shape = (len(split), self.model.output_shape[-1])
         rows = self._read(stem, shape, split)
         if rows is None:
-            rows = self._compute(split, shape)
+            rows = self._compute(split)
             with contextlib.suppress(OSError):  # a full or read-only disk costs only the next run's time
                 self._write(stem, split.with_rows(rows))
         return split.with_rows(rows)
 
-    def _compute(self, split: Split, shape: tuple[int, int]) -> Rows:
-        rows, done = store.allocate(shape, "float32"), 0
+    def _compute(self, split: Split) -> Rows:
         with progress.bar("Features", len(split)) as bar:
-            for images in split.chunks(self.batch_size):
-                for row in self.function(images.astype("float32")):
-                    rows[done] = row
-                    done += 1
+
+            def features(images: Array) -> Array:
                 bar.update(len(images))
-        return rows
+                return self.function(images.astype("float32"))
+
+            return split.map(features, self.batch_size, "float32").store
 
     def _read(self, stem: str, shape: tuple[int, int], split: Split) -> Rows | None:
         for path in folder().glob(f"{stem}-*.features"):

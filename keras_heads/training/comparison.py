@@ -159,8 +159,7 @@ def compare(
         data = data_for(seed)
         for name, recipe in chosen.items():
             start = time.perf_counter()
-            predictions = train(data, recipe.replace(seed=seed)).probabilities(split).argmax(axis=1)
+            mistakes[name].append(train(data, recipe.replace(seed=seed)).mistakes(split))
             seconds[name] += (time.perf_counter() - start) / len(seeds)
-            mistakes[name].append(predictions != data.splits[split].labels)
             log.info("%s, seed %d: %.2f%% error", name, seed, 100 * mistakes[name][-1].mean())
     return Comparison({name: np.stack(wrong) for name, wrong in mistakes.items()}, seconds, split)

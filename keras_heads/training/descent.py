@@ -12,6 +12,7 @@ from keras_heads.classifier import Classifier
 from keras_heads.classifier.network import CACHED
 from keras_heads.data import Split
 from keras_heads.data.augmentation import DISTORTIONS
+from keras_heads.data.passes import Passes
 from keras_heads.training import distribution
 from keras_heads.training.building import default_rate
 from keras_heads.training.checkpoints import Epochs
@@ -20,11 +21,10 @@ from keras_heads.training.recipe import Recipe
 WARM_UP = 0.1  # of all steps
 
 
-def as_inputs(dataset: Any) -> Any:
-    """Mark a dataset's rows as a `Cut`'s cached activations, if they are no images."""
-    if dataset.element_spec[0].shape.rank != 2:
-        return dataset
-    return dataset.map(lambda rows, *rest: ({CACHED: rows}, *rest))
+def _batches(split: Split, *arguments: Any) -> Any:
+    """Return `Passes` for `fit`. Rows that are no images are marked as a `Cut`'s cached activations."""
+    cached = len(split.store.shape) == 2
+    return Passes(split, *arguments, pack=lambda rows: {CACHED: rows} if cached else rows).for_fit()
 
 
 def descend(
@@ -62,12 +62,12 @@ def descend(
         raise ValueError("The workers see different checkpoints; give them one shared output folder.")
     solver = []
     if recipe.loss == "radius-margin" and recipe.alternate:
-        solver = [AlternatingClassifierUpdate(as_inputs(train.dataset(128)))]
+        solver = [AlternatingClassifierUpdate(_batches(train, 128))]
     if done < recipe.epochs:
         passes = range(done, recipe.epochs)
         trainee.fit(
-            as_inputs(train.dataset(batch, recipe.seed, DISTORTIONS[recipe.augment], passes, drop_remainder=True)),
-            validation_data=None if validation is None else as_inputs(validation.dataset(4 * batch)),
+            _batches(train, batch, recipe.seed, DISTORTIONS[recipe.augment], passes, True),
+            validation_data=None if validation is None else _batches(validation, 4 * batch),
             initial_epoch=done,
             epochs=recipe.epochs,
             steps_per_epoch=steps,

@@ -11,6 +11,7 @@ from keras_heads.classifier.calibration import fit_temperature
 from keras_heads.data import Split
 from keras_heads.losses import RadiusMargin, SquaredHinge
 from keras_heads.losses.radius_margin import PAPER_BATCH
+from keras_heads.losses.targets import checked_targets
 from keras_heads.training.recipe import Recipe
 from keras_heads.types import Array
 
@@ -62,11 +63,14 @@ class HeadSolver:
         self.scale = ((variance + floor) ** -0.5).astype("float32")
         features *= self.scale
         self.problem = HeadProblem(
-            features, _one_hot(train.labels[rows], classes), None if weights is None else weights[rows]
+            features, checked_targets(train.labels[rows], classes), None if weights is None else weights[rows]
         )
         self.validation = None
         if validation is not None:
-            self.validation = (validation.images() - self.mean) * self.scale, _one_hot(validation.labels, classes)
+            self.validation = (
+                (validation.images() - self.mean) * self.scale,
+                checked_targets(validation.labels, classes),
+            )
         self.solutions: dict[str, list[Solution]] = {"softmax": [], "hinge": []}
 
     def solve(self, loss: str, penalty: float) -> Solution:
@@ -123,7 +127,3 @@ class HeadSolver:
         model.head.kernel.assign(kernel)
         model.head.bias.assign(bias)
         return recipe.replace(loss_options=options)
-
-
-def _one_hot(labels: Array, classes: int) -> Array:
-    return (labels[:, None] == np.arange(classes)).astype("float32")

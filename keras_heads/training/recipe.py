@@ -146,19 +146,7 @@ class Recipe:
         backbone = self.backbone
         if backbone is None:
             backbone = "convnet" if side < 32 or (grey and side <= 64) or self.strategy == "scratch" else PRETRAINED
-        untrained = isinstance(backbone, str) and backbone in NETWORKS
-        strategy = self.strategy
-        if strategy == "auto":
-            wants_more = self.epochs is not None or self.companions
-            strategy = (
-                "freeze"
-                if self.freeze is not None
-                else "scratch"
-                if untrained
-                else "finetune"
-                if wants_more
-                else "head"
-            )
+        strategy = self._auto_strategy(backbone) if self.strategy == "auto" else self.strategy
         scratch = strategy == "scratch"
         augment = self.augment
         if augment == "auto":
@@ -175,3 +163,10 @@ class Recipe:
             epochs=self.epochs or (int(np.clip(round(IMAGES_SEEN / len(train)), 4, 40)) if scratch else 5),
             batch_size=self.batch_size or batch_size,
         )
+
+    def _auto_strategy(self, backbone: Any) -> str:
+        if self.freeze is not None:
+            return "freeze"
+        if isinstance(backbone, str) and backbone in NETWORKS:
+            return "scratch"
+        return "finetune" if self.epochs is not None or self.companions else "head"

@@ -7,28 +7,15 @@ from typing import Any
 
 import numpy as np
 from keras import ops
-from scipy import special, stats
+from scipy import special
 
 from keras_heads import progress
 from keras_heads.classifier import Classifier
 from keras_heads.data import Data, Split
+from keras_heads.scoring import HELD_OUT, accuracy_lines, scores
 from keras_heads.training.cache import FeatureCache
 from keras_heads.training.recipe import Recipe
 from keras_heads.types import Array
-
-
-def scores(probabilities: Array, labels: Array) -> dict[str, Any]:
-    """Return the accuracy with its 95% Wilson interval, the top-5 accuracy and the cross-entropy."""
-    true = probabilities[np.arange(len(labels)), labels]
-    right = int((probabilities.argmax(axis=1) == labels).sum())
-    interval = stats.binomtest(right, len(labels)).proportion_ci(method="wilson")
-    top_5 = np.argsort(-probabilities, axis=1, kind="stable")[:, :5]
-    return {
-        "accuracy": right / len(labels),
-        "accuracy_interval": [float(interval.low), float(interval.high)],
-        "top_5_accuracy": float((top_5 == labels[:, None]).any(axis=1).mean()),
-        "cross_entropy": float(-np.log(np.maximum(true, 1e-12)).mean()),
-    }
 
 
 @dataclass(repr=False)
@@ -68,18 +55,19 @@ class Trained:
         """Return what `predict` gives for each image of a split."""
         return special.softmax(ops.convert_to_numpy(self.model.head(self.features(split))), axis=1)
 
+    def mistakes(self, split: str) -> Array:
+        """Return for each image of a split whether the model gets it wrong."""
+        return self.probabilities(split).argmax(axis=1) != self.data.splits[split].labels
+
     @cached_property
     def scores(self) -> dict[str, dict[str, Any]]:
         """`accuracy` and more, for the validation and test splits that exist."""
-        names = [name for name in ("validation", "test") if name in self.data.splits]
+        names = [name for name in HELD_OUT if name in self.data.splits]
         return {name: scores(self.probabilities(name), self.data.splits[name].labels) for name in names}
 
     def __repr__(self) -> str:
-        lines = [f"{self.recipe.as_dict()['backbone']}, {self.recipe.loss}, strategy {self.recipe.strategy}"]
-        for name, score in self.scores.items():
-            low, high = score["accuracy_interval"]
-            lines.append(f"{name} accuracy {score['accuracy']:.2%} (95% interval {low:.1%} to {high:.1%})")
-        return "\n".join(lines)
+        title = f"{self.recipe.as_dict()['backbone']}, {self.recipe.loss}, strategy {self.recipe.strategy}"
+        return "\n".join([title, *accuracy_lines(self.scores)])
 
     def _repr_html_(self) -> str:
         rows = "".join(

@@ -73,7 +73,7 @@ def _transfer(model: Classifier, recipe: Recipe, data: Data, options: dict[str, 
     del solver
     accuracy = None
     if images[1] is not None and (exact or recipe.strategy != "head"):
-        accuracy = float((solved.probabilities("validation").argmax(axis=1) == images[1].labels).mean())
+        accuracy = float(1 - solved.mistakes("validation").mean())
     if recipe.strategy != "head":
         unfreeze(model.backbone, count)
     inputs = images

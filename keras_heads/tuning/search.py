@@ -101,8 +101,7 @@ class _Tuner(keras_tuner.Tuner):
     def run_trial(self, trial: Any) -> dict[str, float]:
         try:
             trained = self.trainer.train(self.chosen(trial))
-            labels = trained.data.splits["validation"].labels
-            accuracy = float((trained.probabilities("validation").argmax(axis=1) == labels).mean())
+            accuracy = float(np.mean(~trained.mistakes("validation")))
             if all(accuracy >= best.score - 1e-6 for best in self.oracle.get_best_trials(1) if best.score is not None):
                 folder = Path(self.get_trial_dir(trial.trial_id))
                 self.trainer.save(trained, folder)

@@ -3,6 +3,7 @@ import pytest
 
 import keras_heads as kh
 from keras_heads.data import Distortion
+from keras_heads.data.passes import Passes
 
 
 def square(side=28, half=8):
@@ -50,3 +51,15 @@ def test_affine_distortions_have_their_stated_size():
     }
     assert (areas["scale"].min(), areas["scale"].max()) == pytest.approx((1.3**-2, 1.3**2), rel=0.1)
     np.testing.assert_allclose([areas["squeeze"], areas["shear"]], 1, atol=0.06)
+
+
+def test_passes_are_the_same_with_and_without_tf_data(digits):
+    split = kh.data.load(digits, validation_split=0).subset(70).splits["train"]
+    passes = Passes(split, 32, 5, Distortion(rotation=20), range(3, 5))
+    direct = [passes[i] for i in range(len(passes))]
+    assert [len(labels) for _, labels in direct] == [32, 32, 6] * 2
+    assert direct[0][1].tolist() != direct[3][1].tolist()
+    assert sorted(np.concatenate([labels for _, labels in direct[:3]])) == sorted(split.labels)
+    for ours, theirs in zip(direct, passes.dataset(), strict=True):
+        np.testing.assert_allclose(ours[0], theirs[0])
+        np.testing.assert_array_equal(ours[1], theirs[1])
