@@ -54,15 +54,20 @@ def images(case: Case) -> np.ndarray:
     return np.random.default_rng(0).random(case.shape, "float32")
 
 
-def in_tensorflow(case: Case, contender: str, training: bool) -> Callable[[], Any]:
-    import tensorflow as tf
-
+def make_layer(case: Case) -> Any:
     import keras_heads as kh
 
     layer = kh.layers.MultiScaleConv2D(
         case.filters, case.size, case.scales, strides=case.stride, groups=case.groups, padding="same", activation="relu"
     )
     layer.build(case.shape)
+    return layer
+
+
+def in_tensorflow(case: Case, contender: str, training: bool) -> Callable[[], Any]:
+    import tensorflow as tf
+
+    layer = make_layer(case)
 
     def obvious(x: Any) -> Any:
         size, responses = [-(-side // case.stride) for side in case.shape[1:3]], []
@@ -94,12 +99,14 @@ def in_tensorflow(case: Case, contender: str, training: bool) -> Callable[[], An
     return lambda: loaded.serve(x)
 
 
-def in_torch(case: Case, training: bool) -> Callable[[], Any]:
+def in_torch(case: Case, training: bool, device: str = "cpu") -> Callable[[], Any]:
     import torch
     from torch.nn.functional import interpolate
 
     convolve = torch.nn.Conv2d(case.shape[3], case.filters, case.size, case.stride, case.size // 2, groups=case.groups)
-    x = torch.from_numpy(images(case)).permute(0, 3, 1, 2).requires_grad_(not case.first)  # channels-last is faster
+    convolve.to(device)
+    x = torch.from_numpy(images(case)).to(device).permute(0, 3, 1, 2)  # channels-last is faster
+    x.requires_grad_(not case.first)
     size = [-(-side // case.stride) for side in case.shape[1:3]]
 
     def step() -> None:

@@ -11,6 +11,7 @@ from protocol import Protocol
 import keras_heads as kh
 
 RECIPES = {
+    "CNN-Softmax": {},
     "CNN-SVM": {"loss": "squared-hinge", "loss_options": {"form": "pairwise"}},
     "DSN-Softmax": {"companions": "auto"},
     "DSN-SVM": {"companions": "auto", "loss": "squared-hinge", "loss_options": {"form": "pairwise"}},
@@ -25,7 +26,7 @@ def choices(run: Protocol) -> dict[str, Any]:
             local = [keras.Input(run.data.image_shape), kh.layers.ContrastNormalization(7), keras.layers.Rescaling(64)]
             chosen |= {
                 "backbone": keras.Sequential([*local, kh.backbones.load("nin", run.data.image_shape)]),
-                "epochs": 20,
+                "epochs": run.args.epochs or 20,
             }
     return chosen
 
@@ -33,7 +34,7 @@ def choices(run: Protocol) -> dict[str, Any]:
 def methods(run: Protocol) -> None:
     """{CNN, DSN} × {softmax, SVM}"""
     count = run.pick(None, 500, None)
-    run.show("dsn", kh.compare(lambda seed: run.images(count, seed), RECIPES, run.seeds, "test", **choices(run)))
+    run.compare("dsn", lambda seed: run.images(count, seed), RECIPES, **choices(run))
 
 
 def sizes(run: Protocol) -> None:

@@ -1,42 +1,87 @@
 """All three heads' claims side by side, from 500 and 1,000 images, each with the same tuning.
 
-Every method, and softmax, tries three settings on the validation split. The best of each is then
-trained on new seeds and counted on the test split.
+Every method, and softmax, tries equally many settings on the validation split. The best of each is
+then trained on new seeds and counted on the test split.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
-from protocol import Protocol
+import keras
+from protocol import Protocol, Recipes
 
-import keras_heads as kh
 
-SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
-    "softmax": {f"rate {rate}": {"learning_rate": rate} for rate in (3e-3, 1e-3, 1e-2)},
-    "companions": {f"α {alpha}": {"companions": "auto", "companion_weight": alpha} for alpha in (0.3, 0.1, 1.0)},
-    "noisy softmax": {f"α {a}": {"loss": "noisy-softmax", "loss_options": {"alpha": a}} for a in (0.1, 0.3, 1.0)},
-    "radius-margin": {f"λ {lam}": {"loss": "radius-margin", "loss_options": {"lam": lam}} for lam in (1.0, 0.1, 0.3)},
+@dataclass
+class Supervision(keras.callbacks.Callback):
+    """Sets the companions' γ and decay, which a recipe leaves at their defaults."""
+
+    gamma: float = 0.0
+    decay: bool = True
+
+    def __post_init__(self) -> None:
+        super().__init__()
+
+    def set_model(self, model: Any) -> None:
+        super().set_model(model)
+        model.supervision.gamma, model.supervision.decay = self.gamma, self.decay
+
+
+def companions(alpha: float, **options: Any) -> dict[str, Any]:
+    return {"companions": "auto", "companion_weight": alpha, **options}
+
+
+def noisy(alpha: float, **options: Any) -> dict[str, Any]:
+    return {"loss": "noisy-softmax", "loss_options": {"alpha": alpha}, **options}
+
+
+def radius(lam: float, **options: Any) -> dict[str, Any]:
+    return {"loss": "radius-margin", "loss_options": {"lam": lam}, **options}
+
+
+SOFTMAX = {
+    f"rate {rate}, weight decay {decay}": {"learning_rate": rate, "weight_decay": decay}
+    for decay in (0.05, 0.5)
+    for rate in (3e-3, 1e-3, 1e-2, 3e-4)
 }
 
 
-def validation_error(data: kh.data.Data, seed: int, options: dict[str, Any]) -> float:
-    guesses = kh.train(data, seed=seed, **options).probabilities("validation").argmax(axis=1)
-    return float((guesses != data.splits["validation"].labels).mean())
+def settings(rate: float) -> dict[str, Recipes]:
+    """Return what each method tries, where `rate` is softmax's best."""
+    slower = {"learning_rate": rate / 3}
+    return {
+        "companions": {
+            **{f"α {alpha}": companions(alpha) for alpha in (0.1, 0.3, 1.0, 3.0)},
+            "α 0.3, no decay": companions(0.3, callbacks=[Supervision(decay=False)]),
+            "α 0.3, γ 0.1": companions(0.3, callbacks=[Supervision(gamma=0.1)]),
+            "α 0.3, SVM": companions(0.3, companion_loss="svm"),
+            "α 0.3, a third of the rate": companions(0.3, **slower),
+        },
+        "noisy softmax": {
+            **{f"α {alpha}": noisy(alpha) for alpha in (0.1, 0.05, 0.2, 0.02, 0.4)},
+            **{f"α {alpha}, a third of the rate": noisy(alpha, **slower) for alpha in (0.05, 0.1, 0.2)},
+        },
+        "radius-margin": {
+            **{f"λ {lam}": radius(lam) for lam in (1.0, 0.3, 3.0, 0.1, 10.0)},
+            "λ 1, no alternation": radius(1.0, alternate=False),
+            **{f"λ {lam}, a third of the rate": radius(lam, **slower) for lam in (0.3, 1.0)},
+        },
+    }
 
 
 def tuned(run: Protocol) -> None:
     """Companions, noisy softmax and radius-margin against softmax"""
-    choices, best = run.choices("nin", 100), {}
-    for method, settings in SETTINGS.items():
-        errors = {}
-        for name, setting in list(settings.items())[: run.pick(1, 3, 3)]:
-            options = choices | best.get("softmax", {}) | setting  # the others start from softmax's best rate
-            seeds = range(100, 100 + run.pick(1, 2, 3))
-            errors[name] = sum(validation_error(run.images(500, seed), seed, options) for seed in seeds) / len(seeds)
-        best[method] = best.get("softmax", {}) | settings[min(errors, key=errors.__getitem__)]
-        print(f"{method}, validation error: " + ", ".join(f"{k}: {v:.2%}" for k, v in errors.items()), flush=True)
+    choices = run.choices("nin", 100) | {"augment": "none"}
+
+    def best(method: str, options: Recipes, **shared: Any) -> dict[str, Any]:
+        tried = dict(list(options.items())[: run.pick(1, 3, 8)])
+        return run.best(method, lambda seed: run.images(500, seed), tried, **(choices | shared))
+
+    softmax = best("softmax", SOFTMAX)
+    recipes = {"softmax": softmax}
+    for method, options in settings(softmax["learning_rate"]).items():
+        recipes[method] = softmax | best(method, options, **softmax)
     for count in run.pick([500], [500, 1000], [500, 1000]):
-        comparison = kh.compare(lambda seed, count=count: run.images(count, seed), best, run.seeds, "test", **choices)
-        run.show(f"{count} images", comparison)
+        run.compare(f"{count} images", lambda seed, count=count: run.images(count, seed), recipes, **choices)
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -3,83 +3,87 @@
 The paper: MNIST-scale, made from tfds:mnist; and tfds:cifar10.
 """
 
-import time
+import functools
 from typing import Any
 
 import keras
-import numpy as np
-from protocol import Protocol, small_network
+from protocol import Protocol, Recipes
 
 import keras_heads as kh
 
 TRAINED_AT = 0.65
 
 
-def networks(run: Protocol, name: str) -> dict[str, Any]:
-    """Return the paper's network, or a small one, as recipes without and with its scales."""
-    if run.args.budget != "full" and not run.args.backbone:
-        plain = small_network(run.data.image_shape)
-        return {"softmax": {"backbone": plain}, "multi-scale": {"backbone": kh.backbones.multiscale(plain, layers=1)}}
-    network = kh.backbones.load(run.args.backbone or name, run.data.image_shape)
-    return {"softmax": {"backbone": kh.backbones.multiscale(network, (1,))}, "multi-scale": {"backbone": network}}
+def network(run: Protocol, choices: dict[str, Any]) -> keras.Model:
+    """Take the backbone out of `choices`, as a model."""
+    backbone = choices.pop("backbone")
+    return backbone if isinstance(backbone, keras.Model) else kh.backbones.load(backbone, run.data.image_shape)
+
+
+def with_and_without(model: keras.Model) -> Recipes:
+    """Return a network with plain convolutions, and with the scales that it has or else a multi-scale first layer."""
+    if any(isinstance(layer, kh.layers.MultiScaleConv2D) for layer in model.layers):
+        return {"plain": {"backbone": kh.backbones.multiscale(model, (1,))}, "multi-scale": {"backbone": model}}
+    return {"plain": {"backbone": model}, "multi-scale": {"backbone": kh.backbones.multiscale(model, layers=1)}}
 
 
 def mnist_scale(run: Protocol) -> None:
-    """MNIST-scale, a new draw for each seed; no augmentation, then scale augmentation for both"""
+    """MNIST-scale, a new draw for each seed; no augmentation, then affine distortions (scale ±10%) for both"""
     total = sum(run.data.counts.values())
     counts = (10_000, 2_000, run.pick(0, 10_000, 50_000)) if total >= 62_000 else (total // 2, total // 4, total // 4)
-    draws = [kh.data.mnist_scale(run.data, seed, counts) for seed in range(run.pick(1, run.seeds, 6))]
+    draw = functools.cache(lambda seed: kh.data.mnist_scale(run.data, seed, counts))
+    choices = run.choices("mscnn_mnist", 60) | run.pick({}, {"epochs": 6}, {"batch_size": 128})
+    recipes = with_and_without(network(run, choices))
     for augment in run.pick(["none"], ["none"], ["none", "affine"]):
-        choices = (
-            run.choices("mscnn_mnist", 60) | {"augment": augment} | run.pick({}, {"epochs": 6}, {"batch_size": 128})
-        )
-        comparison = kh.compare(draws.__getitem__, networks(run, "mscnn_mnist"), len(draws), "test", **choices)
-        run.show(f"MNIST-scale, augmentation {augment}", comparison)
+        run.compare(f"MNIST-scale, augmentation {augment}", draw, recipes, **(choices | {"augment": augment}))
 
 
 def natural(run: Protocol) -> None:
     """The images as they are, as the paper does with CIFAR-10"""
-    count = run.pick(None, 1000, None)
-    recipes, choices = networks(run, "mscnn_cifar"), run.choices("mscnn_cifar", 100)
-    run.show("natural", kh.compare(lambda seed: run.images(count, seed), recipes, run.seeds, "test", **choices))
+    count, choices = run.pick(None, 1000, None), run.choices("mscnn_cifar", 100)
+    recipes = with_and_without(network(run, choices))
+    run.compare("natural", lambda seed: run.images(count, seed), recipes, **choices)
+
+
+def at_one_scale(run: Protocol, seed: int) -> kh.data.Data:
+    data = run.images(run.pick(None, 2000, 10_000), seed)
+    data = kh.data.Data({key: data.splits[key] for key in ("train", "validation")}, data.class_names)
+    return data.map(lambda x: kh.data.rescale(x, TRAINED_AT))
+
+
+def default_scales(run: Protocol) -> tuple[Recipes, dict[str, Any]]:
+    choices = run.choices("nin", 20) | {"augment": "none"} | run.pick({}, {"epochs": 5}, {})
+    plain = network(run, choices)
+    return {"plain": {"backbone": plain}, "multi-scale": {"backbone": kh.backbones.multiscale(plain)}}, choices
 
 
 def other_scales(run: Protocol) -> None:
     """Trained at one scale and tested at others, with `backbones.multiscale` at its defaults"""
-    scales = run.pick([0.5], [0.4, 0.5, 0.85, 1.0], [0.4, 0.5, 0.85, 1.0])
-    test = run.data.subset(min(run.pick(100, 2000, 10_000), run.data.counts["test"]), split="test").splits["test"]
-    choices = run.choices("convnet", 20) | run.pick({}, {"epochs": 5}, {})
-    plain = choices.pop("backbone")
-    plain = plain if isinstance(plain, keras.Model) else kh.backbones.load(plain, run.data.image_shape)
-    wrong, seconds = {}, {}
-    for name, backbone in (("plain", plain), ("multi-scale", kh.backbones.multiscale(plain))):
-        results, start = [], time.perf_counter()
-        for seed in range(run.seeds):
-            data = run.images(run.pick(None, 2000, None), seed)
-            data = kh.data.Data({key: data.splits[key] for key in ("train", "validation")}, data.class_names)
-            model = kh.train(
-                data.map(lambda x: kh.data.rescale(x, TRAINED_AT)), backbone=backbone, seed=seed, **choices
-            ).model
-            guesses = [
-                model.predict(kh.data.rescale(test.images(), s), 128, verbose=0).argmax(1)
-                for s in (TRAINED_AT, *scales)
-            ]
-            results.append(np.array(guesses) != test.labels)
-        seconds[name] = (time.perf_counter() - start) / run.seeds
-        wrong[name] = np.array(results)
-        images = kh.data.rescale(test.images(slice(500)), TRAINED_AT)
-        run.show(f"invariance of {name}", kh.analysis.invariance_score(model, images))
-    order = np.argsort([TRAINED_AT, *scales])
-    series = {name: w.mean((0, 2))[order].tolist() for name, w in wrong.items()}
-    run.show("error by scale", kh.analysis.Curves(sorted([TRAINED_AT, *scales]), series, "scale", "error"))
-    run.show(
+    scales = run.pick([0.5, TRAINED_AT], *[[0.4, 0.5, TRAINED_AT, 0.85, 1.0]] * 2)
+    test = run.data.subset(min(run.pick(100, 2000, 5000), run.data.counts["test"]), split="test").splits["test"]
+    tests = {f"at {scale}": test.map(lambda x, scale=scale: kh.data.rescale(x, scale)) for scale in scales}
+    recipes, choices = default_scales(run)
+    results = run.compare(
         "the other scales together",
-        kh.training.Comparison({name: w[:, 1:].mean(1) for name, w in wrong.items()}, seconds, "test"),
+        lambda seed: kh.data.Data(at_one_scale(run, seed).splits | tests, run.data.class_names),
+        recipes,
+        [name for name in tests if name != f"at {TRAINED_AT}"],
+        **choices,
     )
+    series = {name: [float(result[split].mean()) for split in tests] for name, result in results.items()}
+    run.show("error by scale", kh.analysis.Curves(scales, series, "scale", "error"))
+
+
+def invariance(run: Protocol) -> None:
+    """Each layer's invariance score, after training at one scale"""
+    data, (recipes, choices) = at_one_scale(run, 0), default_scales(run)
+    for name, recipe in recipes.items():
+        model = kh.train(data, **recipe, **choices).model
+        run.show(f"invariance of {name}", kh.analysis.invariance_score(model, data.splits["validation"].images()))
 
 
 def main(argv: list[str] | None = None) -> None:
-    Protocol(__doc__, [mnist_scale, natural, other_scales], argv).run()
+    Protocol(__doc__, [mnist_scale, natural, other_scales, invariance], argv).run()
 
 
 if __name__ == "__main__":

@@ -9,17 +9,20 @@ from protocol import Protocol, small_network
 import keras_heads as kh
 
 
+def accuracy(run: Protocol) -> None:
+    """Noisy softmax against softmax"""
+    count, recipes = run.pick(None, 5000, None), {"softmax": {}, "noisy softmax": {"loss": "noisy-softmax"}}
+    run.compare("noisy softmax", lambda seed: run.images(count, seed), recipes, **run.choices("vgg_bn", 20))
+
+
 def variants(run: Protocol) -> None:
     """The kinds of noise"""
     kinds = run.pick(
         ["annealed"], ["annealed", "normal", "negative"], ["annealed", "normal", "negative", "free", "amplitude"]
     )
-    recipes = {kind: {"loss": "noisy-softmax", "loss_options": {"noise": kind}} for kind in kinds}
+    recipes = {"none": {}} | {kind: {"loss": "noisy-softmax", "loss_options": {"noise": kind}} for kind in kinds}
     count = run.pick(None, 1000, None)
-    run.show(
-        "noises",
-        kh.compare(lambda seed: run.images(count, seed), recipes, run.seeds, "test", **run.choices("vgg_bn", 20)),
-    )
+    run.compare("noises", lambda seed: run.images(count, seed), recipes, **run.choices("vgg_bn", 20))
 
 
 def alpha(run: Protocol) -> None:
@@ -73,7 +76,7 @@ def transfer(run: Protocol) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
-    Protocol(__doc__, [variants, alpha, saturation, transfer], argv).run()
+    Protocol(__doc__, [accuracy, variants, alpha, saturation, transfer], argv).run()
 
 
 if __name__ == "__main__":

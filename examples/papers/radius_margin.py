@@ -11,6 +11,7 @@ from protocol import Protocol
 import keras_heads as kh
 
 RECIPES = {
+    "softmax": {},
     "center": {"loss": "center"},
     "L2-SVM": {"loss": "squared-hinge"},
     "radius-margin": {"loss": "radius-margin"},
@@ -25,12 +26,11 @@ def choices(run: Protocol, network: str = "resnet18") -> dict[str, Any]:
 
 def methods(run: Protocol) -> None:
     """Against softmax, center loss and the L2-SVM"""
-    count, recipes = run.pick(None, 1000, None), run.pick(["radius-margin"], RECIPES, RECIPES)
-    for network in run.pick(["small"], ["small"], ["alexnet", "vgg13", "resnet18"]):
-        run.show(
-            network,
-            kh.compare(lambda seed: run.images(count, seed), recipes, run.seeds, "test", **choices(run, network)),
-        )
+    count, names = run.pick(None, 1000, None), run.pick(["softmax", "radius-margin"], RECIPES, RECIPES)
+    networks = run.pick(["small"], ["small"], ["alexnet", "vgg13", "resnet18"])
+    for network in [run.args.backbone] if run.args.backbone else networks:
+        recipes = {name: RECIPES[name] for name in names}
+        run.compare(network, lambda seed: run.images(count, seed), recipes, **choices(run, network))
 
 
 def lam(run: Protocol) -> None:
