@@ -2,7 +2,10 @@
 
 import itertools
 import math
+import os
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
@@ -84,12 +87,14 @@ def forward(model: keras.Model, jit_compile: bool = False) -> Callable[[Any], Ar
     # Under tf.distribute `predict_on_batch` would return the batch once for each replica.
     function = tf.function(lambda x: model(x, training=False), jit_compile=jit_compile)
     traced: dict[str, Any] = {}
+    tracing = threading.Lock()
 
     def run(x: Any) -> Array:
         x = keras.tree.map_structure(tf.convert_to_tensor, x)
         spec = keras.tree.map_structure(lambda v: tf.TensorSpec((None, *v.shape[1:]), v.dtype), x)
-        if repr(spec) not in traced:
-            traced[repr(spec)] = function.get_concrete_function(spec)
+        with tracing:
+            if repr(spec) not in traced:
+                traced[repr(spec)] = function.get_concrete_function(spec)
         return traced[repr(spec)](x).numpy()
 
     return run
@@ -98,14 +103,24 @@ def forward(model: keras.Model, jit_compile: bool = False) -> Callable[[Any], Ar
 def bulk_forward(model: keras.Model, images: int) -> tuple[Callable[[Array], Array], int]:
     """Return the fastest function for this many images, and the batch size to call it with.
 
-    On a CPU, XLA speeds a transformer up by a third and slows convolutions down. It compiles for
-    each shape, so a short last batch is padded.
+    Two small batches run at once, so that one's serial steps overlap the other's parallel ones. On a CPU,
+    XLA speeds a transformer up by a third and slows convolutions down. It compiles for each shape, so a
+    short last batch is padded.
     """
-    transformer = any(type(layer).__name__ == "PatchEmbedding" for layer in model.layers)
-    if not (transformer and images >= XLA_PAYS and keras.backend.backend() == "tensorflow"):
+    if keras.backend.backend() != "tensorflow":
         return forward(model), 32
-    function, size = forward(model, jit_compile=True), 16
-    return lambda x: function(np.concatenate([x, np.zeros((size - len(x), *x.shape[1:]), x.dtype)]))[: len(x)], size
+    compiled = images >= XLA_PAYS and any(type(layer).__name__ == "PatchEmbedding" for layer in model.layers)
+    function, size = forward(model, compiled), int(np.clip(4 * (os.cpu_count() or 1), 8, 32))
+
+    def piece(x: Array) -> Array:
+        padding = np.zeros((size - len(x) if compiled else 0, *x.shape[1:]), x.dtype)
+        return function(np.concatenate([x, padding]))[: len(x)]
+
+    def run(x: Array) -> Array:
+        with ThreadPoolExecutor(2) as pool:
+            return np.concatenate(list(pool.map(piece, np.split(x, range(size, len(x), size)))))
+
+    return run, BATCH
 
 
 def collect(function: Callable[[Any], Array], stream: Iterator[Batch]) -> tuple[Array, Any, Any]:

@@ -1,6 +1,6 @@
 """LeNet-5 and the classifiers beside it (LeCun et al. 1998), on tfds:mnist.
 
-Nothing is chosen on validation data here, so those images are trained on too, as in the paper.
+No epoch is chosen on validation data here, so those images are trained on too, as in the paper.
 """
 
 import time
@@ -13,7 +13,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 import keras_heads as kh
 
-STABLE_RATE = 4e-3
+# For batches of 32. Both were chosen by training on the first 50,000 training images and counting on the rest.
+RATES = np.repeat([4e-3, 3e-3, 2e-3, 1e-3, 3e-4], [12, 2, 2, 2, 2]).tolist()
+WEIGHT_DECAY = 0.02
 DISTORTION = kh.data.Distortion(shift=0.05, scale=0.08, squeeze=0.08, shear=0.15)
 
 
@@ -23,15 +25,18 @@ def everything(run: Protocol) -> kh.data.Data:
     return kh.data.load(run.args.source, validation_split=0)
 
 
-def fitted_lenet(run: Protocol, data: kh.data.Data, distortion: kh.data.Distortion | None = None) -> keras.Model:
-    """The paper updates after each image. Batches of 32 take 32 times its rates, as far as that is stable."""
+def fitted_lenet(
+    run: Protocol,
+    data: kh.data.Data,
+    distortion: kh.data.Distortion | None = None,
+) -> keras.Model:
+    """The full budget is the paper's: a step for each image, at its rates, with no weight decay."""
     keras.utils.set_random_seed(0)
     batch, train = run.pick(32, 32, 1), data.splits["train"]
-    model, optimizer = kh.lenet.classifier(data.image_shape), kh.lenet.LevenbergMarquardt()
+    model = kh.lenet.classifier(data.image_shape)
+    optimizer = kh.lenet.LevenbergMarquardt(weight_decay=run.pick(WEIGHT_DECAY, WEIGHT_DECAY, None))
     model.compile(optimizer, kh.losses.RBFLoss(), metrics=["accuracy"], steps_per_execution=25)
-    passes = optimizer.passes(
-        train.images(), [min(batch * rate, STABLE_RATE) for rate in kh.lenet.PAPER_RATES], run.pick(20, 500, 500)
-    )
+    passes = optimizer.passes(train.images(), run.pick(RATES, RATES, kh.lenet.PAPER_RATES), run.pick(20, 500, 500))
     model.fit(
         train.dataset(batch, 0, distortion), epochs=run.pick(1, 20, 20), callbacks=[passes], shuffle=False, verbose=0
     )

@@ -6,11 +6,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_heads.layers.scaling import responses, winner
-from keras_heads.layers.scaling.choice import method
+from keras_heads.layers.scaling import choice, responses, winner
 from keras_heads.layers.scaling.folding import folded
 from keras_heads.layers.scaling.geometry import Window, plan_axis
-from keras_heads.layers.scaling.matrices import axis_matrices
+from keras_heads.layers.scaling.matrices import axis_matrices, coverage
+from keras_heads.layers.scaling.sharing import shared
 from keras_heads.types import Tensor
 
 DEFAULT_SCALES = (0.5, 2**-0.5, 1.0, 2**0.5, 2.0)
@@ -70,9 +70,9 @@ class MultiScaleConv2D(keras.layers.Conv2D):
         # A rising activation keeps the order of the scales, so it is applied once, to the winner.
         rising = getattr(self.activation, "__name__", "") in RISING
 
-        can_fold = rising and self.groups == 1
-        methods = [method(r, c, tuple(kernel.shape), can_fold) if known else "gathered" for r, c in axes]
-        together = [pair for pair, name in zip(axes, methods, strict=True) if name == "folded"]
+        methods = ["gathered"] * len(axes)
+        if known:
+            methods = choice.methods(axes, tuple(kernel.shape), self.groups, rising, bool(training))
         outputs, covered = [], []
         for k, ((rows, columns), name) in enumerate(zip(axes, methods, strict=True)):
             if name == "gathered":
@@ -81,15 +81,18 @@ class MultiScaleConv2D(keras.layers.Conv2D):
                 y = responses.resized(x, kernel, rows, columns, self.strides, self.dilation_rate, bool(training))
             elif name == "derived":
                 y = responses.derived(x, kernel, rows.stencil, columns.stencil, self.strides)
-            elif k == methods.index("folded"):
-                y = folded(x, kernel, together, bool(training))
+            elif k == methods.index(name):
+                together = [pair for pair, other in zip(axes, methods, strict=True) if other == name]
+                y = (folded if name == "folded" else shared)(x, kernel, together, bool(training))
             else:
                 continue
             outputs.append(y if rising else self._activate(y))
-            everywhere = k == 0 or self.padding == "same" or (known and rows.covered.all() and columns.covered.all())
-            covered.append(
-                None if everywhere else ops.logical_and(rows.covered[:, None, None], columns.covered[:, None])
-            )
+            if k == 0 or self.padding == "same":
+                covered.append(None)
+            elif known:
+                covered.append(coverage(rows, columns))
+            else:
+                covered.append(ops.logical_and(rows.covered[:, None, None], columns.covered[:, None]))
         y = (winner.training_maximum if training else winner.maximum)(outputs, covered)
         y = self._activate(y) if rising else y
         return y if last else ops.transpose(y, (0, 3, 1, 2))

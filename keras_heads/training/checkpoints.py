@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
+from keras import ops
 
 from keras_heads import progress
 from keras_heads.durable import flush, write_json
 from keras_heads.training import distribution
+from keras_heads.types import Array
 
 log = logging.getLogger("keras_heads")
 
@@ -33,13 +36,15 @@ class Epochs(keras.callbacks.Callback):
         super().__init__()
         self.folder, self.to_beat = folder, to_beat
         self.history: list[dict[str, float]] = []
-        self.best_epoch, self.best_weights = 0, model.get_weights()
+        frozen = {id(w) for layer in model.layers if not layer.trainable for w in layer.weights if not w.trainable}
+        self.moving = [weight for weight in model.weights if id(weight) not in frozen]
+        self.best_epoch, self.best_values = 0, self._values()
         if folder is not None and (folder / "epochs.json").exists():
             state = json.loads((folder / "epochs.json").read_text("utf-8"))
             self.history, self.best_epoch = state["history"], state["best_epoch"]
             if self.best_epoch:
                 model.load_weights(_weights(folder, self.best_epoch))
-                self.best_weights = model.get_weights()
+                self.best_values = self._values()
             model.load_weights(_weights(folder, len(self.history)))
             log.info("Resuming after epoch %d.", len(self.history))
 
@@ -57,7 +62,7 @@ class Epochs(keras.callbacks.Callback):
             raise ValueError(f"The loss became {loss} in epoch {epoch + 1}; lower the learning rate.")
         self.history.append({key: float(value) for key, value in logs.items()})
         if self._is_best(self.history[-1]):
-            self.best_epoch, self.best_weights = epoch + 1, self.model.get_weights()
+            self.best_epoch, self.best_values = epoch + 1, self._values()
         summary = ", ".join(f"{key} {logs[key]:.4f}" for key in ("loss", "val_accuracy") if key in logs)
         self.bar.set_postfix_str(summary, refresh=False)
         if self.bar.disable and self.folder is not None:
@@ -67,6 +72,14 @@ class Epochs(keras.callbacks.Callback):
 
     def on_train_end(self, logs: Any = None) -> None:
         self.bar.close()
+
+    def restore_best(self) -> None:
+        """Give the model the weights of `best_epoch`."""
+        for weight, value in zip(self.moving, self.best_values, strict=True):
+            weight.assign(value)
+
+    def _values(self) -> list[Array]:
+        return [np.array(ops.convert_to_numpy(weight)) for weight in self.moving]
 
     def _is_best(self, logs: dict[str, float]) -> bool:
         if "val_accuracy" not in logs:

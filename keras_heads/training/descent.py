@@ -75,5 +75,7 @@ def descend(
             shuffle=False,
             verbose=0,
         )
-    model.set_weights(record.best_weights)
+    record.restore_best()
+    if trainee is not model:
+        model.set_weights(trainee.get_weights())
     return record

@@ -8,7 +8,10 @@ from helpers import array, gradient, needs_tensorflow, slope
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keras_heads.layers import MultiScaleConv2D, multi_scale_conv2d
+from keras_heads.layers import MultiScaleConv2D
+from keras_heads.layers.scaling import choice
+
+METHODS = ["folded", "resized", "derived", "shared"]
 
 
 def sample(x, positions, axis, nearest):
@@ -64,6 +67,13 @@ def built(shape, *args, **options):
     return layer, rng.normal(size=shape).astype("float32"), array(layer.kernel), array(layer.bias)
 
 
+def force(monkeypatch, method):
+    def methods(scales, *_):
+        return ["resized" if method == "derived" and not (r.stencil and c.stencil) else method for r, c in scales]
+
+    monkeypatch.setattr(choice, "methods", methods)
+
+
 @settings(max_examples=20)
 @given(
     sides=st.tuples(st.integers(7, 15), st.integers(7, 15)),
@@ -83,13 +93,10 @@ def test_equals_the_reference(sides, kernel, step, scales, padding, interpolatio
         np.testing.assert_allclose(array(layer(x, training=training)), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("method", ["folded", "resized", "derived"])
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("shape", "padding", "strides"), [((1, 9, 10, 2), "valid", 1), ((1, 70, 9, 8), "same", 2)])
 def test_each_method_has_the_references_values_and_gradients(monkeypatch, method, shape, padding, strides):
-    def forced(rows, columns, *_):
-        return "resized" if method == "derived" and not (rows.stencil and columns.stencil) else method
-
-    monkeypatch.setattr(multi_scale_conv2d, "method", forced)
+    force(monkeypatch, method)
     layer, x, kernel, bias = built(shape, 3, 3, (0.5, 1, 1.3, 2), padding=padding, strides=strides)
     expected = reference(layer, x, kernel, bias)
     np.testing.assert_allclose(array(layer(x)), expected, atol=1e-4)
@@ -105,6 +112,13 @@ def test_each_method_has_the_references_values_and_gradients(monkeypatch, method
         direction = rng.normal(size=found.shape)
         numeric = slope(lambda *v: (reference(layer, *v, bias) * upstream).sum(), (x, kernel), i, direction, 1e-7)
         assert (found * direction).sum() == pytest.approx(numeric, rel=2e-3)
+
+
+@pytest.mark.parametrize("options", [{"groups": 2, "padding": "same"}, {"dilation_rate": (1, 2)}])
+def test_shared_products_in_several_parts(monkeypatch, options):
+    force(monkeypatch, "shared")
+    layer, x, kernel, bias = built((3, 9, 11, 4), 38, (2, 3), (0.6, 1, 1.5), **options)
+    np.testing.assert_allclose(array(layer(x)), reference(layer, x, kernel, bias), atol=1e-4)
 
 
 @pytest.mark.parametrize("options", [{}, {"padding": "same", "strides": 2}, {"dilation_rate": 2, "activation": "relu"}])
@@ -157,11 +171,12 @@ def test_tied_scales_share_one_gradient():
 
 
 @needs_tensorflow
-@pytest.mark.parametrize("channels", [1, 32])
-def test_compiles_under_xla(channels):
+@pytest.mark.parametrize("method", METHODS)
+def test_compiles_under_xla(monkeypatch, method):
     import tensorflow as tf
 
-    layer, x, *_ = built((2, 8, 8, channels), 8, 3)
+    force(monkeypatch, method)
+    layer, x, *_ = built((2, 8, 8, 3), 8, 3)
 
     def step(x):
         with tf.GradientTape() as tape:

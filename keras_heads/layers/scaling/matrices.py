@@ -48,6 +48,12 @@ def axis_matrices(length: int, scale: float, window: Window) -> AxisMatrices:
     return AxisMatrices(forward, back, axis.covered, taps, _stencil(taps, window.stride))
 
 
+def coverage(rows: AxisMatrices, columns: AxisMatrices) -> Array | None:
+    """Return where a scale has a response, shaped (rows, columns, 1); or `None` for everywhere."""
+    mask = np.outer(rows.covered, columns.covered)[..., None]
+    return None if mask.all() else mask
+
+
 def bands(matrix: Array, rows: int) -> Iterator[tuple[slice, slice]]:
     """Yield the rows of a banded matrix `rows` at a time, each with the columns that it uses."""
     for start in range(0, len(matrix), rows):
