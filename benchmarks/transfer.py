@@ -96,6 +96,22 @@ def stock_tuner(args: argparse.Namespace) -> dict[str, float]:
         return {"error": 1 - tuner.get_best_models()[0].evaluate(*test, verbose=0)[1]}
 
 
+def hyper_classifier(args: argparse.Namespace) -> dict[str, float]:
+    """The same stock tuner over `HyperClassifier`."""
+    import keras
+    import keras_tuner
+
+    import keras_heads as kh
+
+    data, backbone = kh.data.load(args.photos, args.size), keras.saving.load_model(args.backbone)
+    backbone.trainable = False
+    with tempfile.TemporaryDirectory() as folder:
+        hypermodel = kh.tuning.HyperClassifier(backbone, data.class_names)
+        tuner = keras_tuner.RandomSearch(hypermodel, "val_accuracy", TRIALS, seed=1, directory=folder)
+        tuner.search(data.train, validation_data=data.validation, epochs=EPOCHS, verbose=0)
+        return {"error": 1 - tuner.get_best_models()[0].evaluate(data.test, verbose=0)[1]}
+
+
 def command(*arguments: Any) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         result = process("-m", "keras_heads", *arguments, "--out", folder)
@@ -117,7 +133,7 @@ def tenfold(photos: Path, *options: Any) -> dict[str, float]:
         return command("train", folder, *options)
 
 
-BASELINES = {function.__name__: function for function in (usual, expert, stock_tuner)}
+IN_PYTHON = {function.__name__: function for function in (usual, expert, stock_tuner, hyper_classifier)}
 
 
 def main() -> None:
@@ -125,11 +141,11 @@ def main() -> None:
     parser.add_argument("photos", type=Path)
     parser.add_argument("backbone")
     parser.add_argument("--size", type=int, default=160)
-    parser.add_argument("--contenders", nargs="+", default=["train", "tune", "no_flags", "tenfold", *BASELINES])
-    parser.add_argument("--only", choices=BASELINES, help="run one baseline in this process")
+    parser.add_argument("--contenders", nargs="+", default=["train", "tune", "no_flags", "tenfold", *IN_PYTHON])
+    parser.add_argument("--only", choices=IN_PYTHON, help="run one contender in this process")
     args = parser.parse_args()
     if args.only:
-        print(json.dumps(BASELINES[args.only](args)))
+        print(json.dumps(IN_PYTHON[args.only](args)))
         return
     options = ("--backbone", args.backbone, "--image-size", args.size)
     ours = {

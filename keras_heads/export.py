@@ -1,5 +1,6 @@
 """A trained classifier as a SavedModel, a LiteRT file or an ONNX file."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Callable
@@ -97,12 +98,12 @@ def write(
     if keras.backend.backend() != "tensorflow":
         raise ValueError("Export needs TensorFlow: save a .keras file, and load it with KERAS_BACKEND=tensorflow.")
     if format == "tf_saved_model":
-        _archive(model, extras=True).write_out(str(filepath), verbose=verbose)
+        _write_archive(model, str(filepath), extras=True, verbose=verbose)
     else:
         Path(filepath).write_bytes(_litert(model, int8) if format == "litert" else _onnx(model))
 
 
-def _archive(model: Inference, extras: bool) -> keras.export.ExportArchive:
+def _write_archive(model: Inference, folder: str, extras: bool, verbose: bool = False) -> None:
     import tensorflow as tf
 
     # With no model tracked, the archive keeps only the variables that its endpoints read.
@@ -115,7 +116,12 @@ def _archive(model: Inference, extras: bool) -> keras.export.ExportArchive:
         if len(shape) == 4 and None not in shape[1:] and shape[3] in (1, 3):
             files = [tf.TensorSpec((None,), tf.string, "files")]
             archive.add_endpoint("classify", _classify(model, *shape[1:]), files)
-    return archive
+    disabled = logging.root.manager.disable
+    logging.disable(max(disabled, logging.INFO))  # in a notebook, TensorFlow would announce a temporary folder
+    try:
+        archive.write_out(folder, verbose=verbose)
+    finally:
+        logging.disable(disabled)
 
 
 def _classify(model: Inference, height: int, width: int, channels: int) -> Callable[[Tensor], dict[str, Tensor]]:
@@ -141,7 +147,7 @@ def _litert(model: Inference, int8: Array | None) -> bytes:
     import tensorflow as tf
 
     with tempfile.TemporaryDirectory() as folder:
-        _archive(model, extras=False).write_out(folder, verbose=False)
+        _write_archive(model, folder, extras=False)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder, signature_keys=["serving_default"])
         if int8 is not None:
             converter.optimizations = [tf.lite.Optimize.DEFAULT]

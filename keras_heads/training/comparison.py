@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_heads import progress
 from keras_heads.data import Data
 from keras_heads.layers.multi_scale_conv2d import DEFAULT_SCALES
 from keras_heads.training.intervals import paired_interval
@@ -159,7 +160,8 @@ def compare(
         data = data_for(seed)
         for name, recipe in chosen.items():
             start = time.perf_counter()
-            mistakes[name].append(train(data, recipe.replace(seed=seed)).mistakes(split))
+            with progress.part(1 + sum(map(len, mistakes.values())), len(seeds) * len(chosen)):
+                mistakes[name].append(train(data, recipe.replace(seed=seed)).mistakes(split))
             seconds[name] += (time.perf_counter() - start) / len(seeds)
             log.info("%s, seed %d: %.2f%% error", name, seed, 100 * mistakes[name][-1].mean())
     return Comparison({name: np.stack(wrong) for name, wrong in mistakes.items()}, seconds, split)

@@ -17,7 +17,7 @@ import keras_tuner
 import numpy as np
 from filelock import FileLock, Timeout
 
-from keras_heads import backbones
+from keras_heads import backbones, progress
 from keras_heads.data import Data
 from keras_heads.durable import write_json
 from keras_heads.training import Recipe, Trained, distribution, train
@@ -83,7 +83,7 @@ class _Networks:
 
 class _Tuner(keras_tuner.Tuner):
     def __init__(self, trainer: Any, recipe: Recipe, space: Space, depth: int, trials: int, folder: Path) -> None:
-        self.trainer, self.recipe, self.space, self.depth = trainer, recipe, space, depth
+        self.trainer, self.recipe, self.space, self.depth, self.trials = trainer, recipe, space, depth, trials
         objective = keras_tuner.Objective("val_accuracy", "max")
         oracle = keras_tuner.oracles.RandomSearchOracle(objective, trials, seed=recipe.seed + 1)
         with contextlib.redirect_stdout(io.StringIO()):  # it announces a reload there
@@ -100,7 +100,8 @@ class _Tuner(keras_tuner.Tuner):
 
     def run_trial(self, trial: Any) -> dict[str, float]:
         try:
-            trained = self.trainer.train(self.chosen(trial))
+            with progress.part(int(trial.trial_id) + 1, self.trials):
+                trained = self.trainer.train(self.chosen(trial))
             accuracy = float(np.mean(~trained.mistakes("validation")))
             if all(accuracy >= best.score - 1e-6 for best in self.oracle.get_best_trials(1) if best.score is not None):
                 folder = Path(self.get_trial_dir(trial.trial_id))

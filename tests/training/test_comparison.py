@@ -1,8 +1,12 @@
+import sys
+
 import numpy as np
 import pytest
 from helpers import small_network
+from tqdm import tqdm
 
 import keras_heads as kh
+from keras_heads import progress
 from keras_heads.training.intervals import paired_interval
 
 
@@ -42,3 +46,13 @@ def test_compare_pairs_its_seeds(digits):
 def test_an_unknown_recipe():
     with pytest.raises(ValueError, match=r"'nope'.*companions"):
         kh.compare("digits", ["arcface+nope"])
+
+
+def test_a_notebooks_bar_counts_the_trainings(digits, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ipykernel", sys.modules.get("ipykernel", sys))
+    monkeypatch.setattr(progress, "tqdm", lambda *args, **options: tqdm(*args, **options | {"delay": 0}))
+    kh.compare(digits, ["noisy-softmax"], seeds=1, epochs=1)
+    shown = capsys.readouterr().out
+    assert "Training 1 of 2" in shown
+    assert "Training 2 of 2" in shown
+    assert "\n" not in shown
