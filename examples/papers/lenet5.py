@@ -77,7 +77,7 @@ def baselines(run: Protocol) -> None:
     tasks = {
         "plain": run.pick(["linear"], *[list(kh.baselines.BASELINES)] * 2),
         "deslanted": run.pick(["linear"], *[["linear", "nearest_neighbours", "mlp_300"]] * 2),
-        "distorted": run.pick(mlps[:1], mlps[:1], mlps),
+        "distorted": run.pick(mlps[:1], mlps, mlps),
     }
     for kind, names in tasks.items():
         x, y, x_test = train.images(), train.labels, test.images()
