@@ -4,6 +4,7 @@ import csv
 import functools
 import json
 import os
+import platform
 import shlex
 import sys
 from collections.abc import Callable
@@ -74,6 +75,9 @@ def main() -> None:
     SOURCE is a folder with a subfolder for each class, a CSV of paths and labels, a .npz file,
     a folder of IDX files, tfds:NAME, or digits, which needs no download.
     """
+    # On x86 CPUs without AVX-512, TensorFlow leaves oneDNN off, though its convolutions are faster there too.
+    if platform.machine() == "x86_64":
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def command(*parameters: Callable[[Command], Command]) -> Callable[[Command], Command]:

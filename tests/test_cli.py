@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import platform
 import subprocess
 import sys
 
@@ -45,6 +46,14 @@ def test_help_does_not_import_keras():
     assert "--backbone" in output
     assert "click" in errors
     assert "numpy" not in errors
+
+
+@pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs TensorFlow's x86 build")
+@pytest.mark.parametrize(("chosen", "on"), [({}, True), ({"TF_ENABLE_ONEDNN_OPTS": "0"}, False)])
+def test_onednn_is_on_unless_the_user_says_otherwise(chosen, on, tmp_path, monkeypatch):
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS", raising=False)
+    process = start("train", tmp_path, "--verbose", env={"TF_CPP_MIN_LOG_LEVEL": "0", **chosen}, cwd=tmp_path)
+    assert ("oneDNN custom operations are on" in process.communicate()[1]) == on
 
 
 @pytest.fixture
