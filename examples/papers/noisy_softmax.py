@@ -67,7 +67,8 @@ def transfer(run: Protocol) -> None:
                 new.set_weights(old.get_weights())
         model = kh.Classifier(backbone, data.class_names)
         model.compile(keras.optimizers.Adam(run.pick(1e-3, 1e-3, 1e-4)), kh.losses.NoisySoftmax(), metrics=["accuracy"])
-        logs = model.fit(data.train, validation_data=data.validation, epochs=run.pick(1, 10, 30), verbose=0).history
+        epochs = run.pick(1, 10, 30)
+        logs = model.fit(data.train, validation_data=data.validation, epochs=epochs, shuffle=False, verbose=0).history
         series["test accuracy"].append(model.evaluate(data.test, verbose=0)[1])
         series["epochs to 90%"].append(
             next((i + 1 for i, a in enumerate(logs["val_accuracy"]) if a >= 0.9), float("nan"))

@@ -73,7 +73,8 @@ class MultiScaleConv2D(keras.layers.Conv2D):
         methods = ["gathered"] * len(axes)
         if known:
             methods = choice.methods(axes, tuple(kernel.shape), self.groups, rising, bool(training))
-        outputs, covered = [], []
+        outputs: list[Tensor] = []
+        covered: list[Tensor | None] = []
         for k, ((rows, columns), name) in enumerate(zip(axes, methods, strict=True)):
             if name == "gathered":
                 y = responses.gathered(x, kernel, rows, columns, self.strides, self.dilation_rate)

@@ -21,10 +21,10 @@ from keras_heads.training.recipe import Recipe
 WARM_UP = 0.1  # of all steps
 
 
-def _batches(split: Split, *arguments: Any) -> Any:
+def _batches(split: Split, size: int, **options: Any) -> Any:
     """Return `Passes` for `fit`. Rows that are no images are marked as a `Cut`'s cached activations."""
     cached = len(split.store.shape) == 2
-    return Passes(split, *arguments, pack=lambda rows: {CACHED: rows} if cached else rows).for_fit()
+    return Passes(split, size, **options, pack=lambda rows: {CACHED: rows} if cached else rows).for_fit()
 
 
 def descend(
@@ -64,9 +64,9 @@ def descend(
     if recipe.loss == "radius-margin" and recipe.alternate:
         solver = [AlternatingClassifierUpdate(_batches(train, 128))]
     if done < recipe.epochs:
-        passes = range(done, recipe.epochs)
+        passes, distortion = range(done, recipe.epochs), DISTORTIONS[recipe.augment]
         trainee.fit(
-            _batches(train, batch, recipe.seed, DISTORTIONS[recipe.augment], passes, True),
+            _batches(train, batch, seed=recipe.seed, distortion=distortion, epochs=passes, drop_remainder=True),
             validation_data=None if validation is None else _batches(validation, 4 * batch),
             initial_epoch=done,
             epochs=recipe.epochs,
