@@ -8,6 +8,7 @@ PHOTOS has train/, validation/ and test/ folders of classes. The backbone takes 
 import argparse
 import itertools
 import json
+import os
 import shutil
 import tempfile
 import time
@@ -18,6 +19,7 @@ from timing import process
 
 SPLITS = ("train", "validation", "test")
 EPOCHS, TRIALS = 10, 20
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # the command line turns it on, so its rivals get it too
 
 
 def read(args: argparse.Namespace) -> tuple[list[Any], Any, int]:
