@@ -25,7 +25,7 @@ class RBFFeatures(TransformerMixin, BaseEstimator):
     def __init__(self, units: int = 1000, random_state: int = 0) -> None:
         self.units, self.random_state = units, random_state
 
-    def fit(self, x: Array, y: Array) -> "RBFFeatures":
+    def fit(self, x: Array, y: Array) -> RBFFeatures:
         groups = [x[y == label] for label in np.unique(y)]
         counts = [min(max(self.units // len(groups), 1), len(group)) for group in groups]
         means = (KMeans(n, init="random", n_init=1, max_iter=20, random_state=self.random_state) for n in counts)

@@ -18,7 +18,7 @@ BATCH = 128
 XLA_PAYS = 300  # images
 LOOKAHEAD = 100  # a dataset of unknown length may be endless; samples come from this many times their size
 
-Batch = tuple[Any, Any, Any]
+type Batch = tuple[Any, Any, Any]
 
 
 def _is_arrays(x: Any) -> bool:

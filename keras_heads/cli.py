@@ -16,7 +16,7 @@ import click
 import keras_heads as kh
 from keras_heads import terminal
 
-Command = Callable[..., None]
+type Command = Callable[..., None]
 
 
 def _scales(context: click.Context, parameter: click.Parameter, text: str | None) -> list[float] | None:

@@ -1,11 +1,11 @@
 """Names for the kinds of value that the package passes around."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Tensor: TypeAlias = Any
+type Tensor = Any
 """A tensor of the active Keras backend, a symbolic Keras tensor, or a NumPy array."""
 
-Array: TypeAlias = np.ndarray[Any, Any]
-Shape: TypeAlias = tuple[int | None, ...]
+type Array = np.ndarray[Any, Any]
+type Shape = tuple[int | None, ...]

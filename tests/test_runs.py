@@ -42,7 +42,7 @@ def test_an_interrupted_run_resumes_to_the_unbroken_result(how, source, tmp_path
     assert "Resuming after epoch" in caplog.text
     unbroken = kh.train(source, **CHOICES)
     assert resumed.metrics["history"] == unbroken.history
-    assert all(map(np.array_equal, resumed.model.get_weights(), unbroken.model.get_weights()))
+    assert all(map(np.array_equal, resumed.model.get_weights(), unbroken.model.get_weights(), strict=True))
 
 
 def test_a_full_disk_keeps_the_old_run_and_the_new_epochs(source, tmp_path, monkeypatch):

@@ -15,8 +15,8 @@ import keras_heads as kh
 
 BUDGETS = ("smoke", "reduced", "full")
 
-DataFor = Callable[[int], kh.data.Data]
-Recipes = dict[str, dict[str, Any]]
+type DataFor = Callable[[int], kh.data.Data]
+type Recipes = dict[str, dict[str, Any]]
 
 
 class Protocol:
@@ -28,7 +28,7 @@ class Protocol:
     """
 
     def __init__(
-        self, description: str | None, studies: list[Callable[["Protocol"], None]], argv: list[str] | None
+        self, description: str | None, studies: list[Callable[[Protocol], None]], argv: list[str] | None
     ) -> None:
         names = [study.__name__ for study in studies]
         parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)

@@ -34,7 +34,7 @@ def preset(name: str, size: tuple[int | None, int | None], pretrained: bool) -> 
     try:
         network = keras_hub.models.Backbone.from_preset(name, load_weights=pretrained, **options)
         scale, offset = _standardizing(IMAGENET_MEAN, IMAGENET_STD) if dinov2 else _preprocessing(keras_hub, name)
-    except (ImportError, MemoryError):
+    except ImportError, MemoryError:
         raise
     except Exception as error:  # each hub's client raises its own kinds
         cause = (str(error).strip() or type(error).__name__).splitlines()[0][:160]

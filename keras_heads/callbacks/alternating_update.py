@@ -48,7 +48,7 @@ class AlternatingClassifierUpdate(keras.callbacks.Callback):
         self.every, self.max_samples = every, max_samples
         self.unsolved_steps = self.next_batch = 0
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "AlternatingClassifierUpdate":
+    def __deepcopy__(self, memo: dict[int, Any]) -> AlternatingClassifierUpdate:
         return copy.copy(self)  # KerasTuner copies callbacks for each trial, and a dataset cannot be copied
 
     def on_train_begin(self, logs: Any = None) -> None:

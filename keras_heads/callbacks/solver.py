@@ -15,7 +15,7 @@ from keras_heads.types import Array
 DIRECTIONS = 192  # the principal directions that the preconditioner evens out
 
 # From targets and scores: each sample's loss, its gradient, and the product with its Hessian.
-Terms = tuple[Array, Array, Callable[[Array], Array]]
+type Terms = tuple[Array, Array, Callable[[Array], Array]]
 
 
 def hinge_terms(targets: Array, scores: Array) -> Terms:

@@ -95,7 +95,7 @@ class Classifier(Steps):
             self.supervision = DeepSupervision(shapes, units, alphas, companion_threshold, companion_decay)
 
     @classmethod
-    def from_model(cls, model: keras.Model, classes: Sequence[str] | None = None, **options: Any) -> "Classifier":
+    def from_model(cls, model: keras.Model, classes: Sequence[str] | None = None, **options: Any) -> Classifier:
         """Adopt a model that ends in `Dense`, keeping its weights and its predictions.
 
         Args:
@@ -192,7 +192,7 @@ class Classifier(Steps):
         return config
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Classifier":
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Classifier:
         config = dict(config)
         names = config.pop("class_names")
         backbone = keras.saving.deserialize_keras_object(config.pop("backbone"), custom_objects)

@@ -10,7 +10,7 @@ from keras_heads.losses import HeadLoss, RadiusMargin, SquaredHinge
 from keras_heads.losses.targets import two_sided
 from keras_heads.types import Tensor
 
-Feed = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+type Feed = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 def _categorical(targets: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
@@ -99,7 +99,7 @@ class Objective:
             return self.loss(targets, ops.softmax(two_sided(logits)), weights)
         return self.loss(labels, self.activate(logits), weights)
 
-    def for_companions(self, choice: str | None) -> "Objective":
+    def for_companions(self, choice: str | None) -> Objective:
         """Return the companions' objective: "svm", "softmax", or else the one that matches this."""
         if choice == "svm":
             return Objective(SquaredHinge("pairwise"), self.activate)

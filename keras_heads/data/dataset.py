@@ -44,15 +44,15 @@ class Split:
         """Yield all images in order, `size` at a time."""
         return (self.images(slice(start, start + size)) for start in range(0, len(self), size))
 
-    def take(self, positions: Any) -> "Split":
+    def take(self, positions: Any) -> Split:
         """Return the split of only these positions."""
         return Split(self.store, self.rows[positions], self.labels[positions], self.names[positions])
 
-    def with_rows(self, store: Rows) -> "Split":
+    def with_rows(self, store: Rows) -> Split:
         """Return the split with another row, such as its features, in the place of each image."""
         return Split(store, np.arange(len(self)), self.labels, self.names)
 
-    def map(self, function: Callable[[Array], Array], size: int = 256, dtype: str = "uint8") -> "Split":
+    def map(self, function: Callable[[Array], Array], size: int = 256, dtype: str = "uint8") -> Split:
         """Return the split with `function` applied to its images, `size` at a time, and stored as `dtype`."""
         store, row = None, 0
         for chunk in map(function, self.chunks(size)):
@@ -139,7 +139,7 @@ class Data:
         parts = [(name, s.fingerprint, s.labels.tolist()) for name, s in self.splits.items()]
         return hashlib.sha256(ascii((parts, self.class_names)).encode()).hexdigest()
 
-    def subset(self, count: int, seed: int = 0, split: str = "train") -> "Data":
+    def subset(self, count: int, seed: int = 0, split: str = "train") -> Data:
         """Return the data with only `count` images in one split, each class in proportion."""
         labels = self.splits[split].labels
         if not 0 < count <= len(labels):
@@ -152,7 +152,7 @@ class Data:
         chosen = np.sort(np.argsort(rank, kind="stable")[:count])
         return dataclasses.replace(self, splits={**self.splits, split: self.splits[split].take(chosen)})
 
-    def map(self, function: Callable[[Array], Array]) -> "Data":
+    def map(self, function: Callable[[Array], Array]) -> Data:
         """Return the data with `function` applied to uint8 batches of every split."""
         return dataclasses.replace(self, splits={name: s.map(function) for name, s in self.splits.items()})
 

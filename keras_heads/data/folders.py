@@ -16,7 +16,7 @@ LITTER = frozenset(
     | {"$recycle.bin", "system volume information", "lost+found", "@__thumb", "icon\r"}
 )
 
-Tree = dict[tuple[str, ...], Path]
+type Tree = dict[tuple[str, ...], Path]
 
 
 def _ignored(name: str) -> bool:

@@ -26,7 +26,7 @@ MAX_CLASSES = 20_000
 MAX_SIDE = 4096
 SAMPLED = 64  # images whose sizes choose the default size
 
-Size = tuple[int, int]
+type Size = tuple[int, int]
 
 
 def load(

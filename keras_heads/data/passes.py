@@ -23,7 +23,7 @@ class Passes(keras.utils.PyDataset):
 
     def __init__(
         self,
-        split: "Split",
+        split: Split,
         batch_size: int,
         seed: int | None = None,
         distortion: Distortion | None = None,

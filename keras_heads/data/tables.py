@@ -22,7 +22,7 @@ FER_CLASSES = ["angry", "disgust", "fear", "happy", "sad", "surprise", "neutral"
 FER_SPLITS = {"publictest": "validation", "privatetest": "test"}
 HEADER_ROWS = 20  # how far down the header may be
 
-Row = dict[str, str]
+type Row = dict[str, str]
 
 
 def read_table(path: Path) -> Source:

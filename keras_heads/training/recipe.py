@@ -102,7 +102,7 @@ class Recipe:
             raise ValueError("Companions train hidden layers, which the head strategy freezes; choose finetune.")
         self.make_loss()
 
-    def replace(self, **changes: Any) -> "Recipe":
+    def replace(self, **changes: Any) -> Recipe:
         """Return a copy with these fields changed."""
         return dataclasses.replace(self, **changes)
 
@@ -138,7 +138,7 @@ class Recipe:
             largest = PHOTO_SIDE if backbone in (None, PRETRAINED) else 224
         return sources.load(source, size, largest_size=largest)
 
-    def resolved(self, data: Data) -> "Recipe":
+    def resolved(self, data: Data) -> Recipe:
         """Return the recipe with every open choice made for `data`."""
         train = data.splits["train"]
         sample = train.images(np.linspace(0, len(train) - 1, 64).astype(int))

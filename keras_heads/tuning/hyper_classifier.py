@@ -24,7 +24,7 @@ from keras_heads.training.recipe import Recipe
 from keras_heads.tuning.space import Space
 from keras_heads.types import Array
 
-Features = tuple[Split, Array | None]
+type Features = tuple[Split, Array | None]
 
 
 class HyperClassifier(keras_tuner.HyperModel):

@@ -51,7 +51,7 @@ class Space:
         names = (field.name for field in dataclasses.fields(Space))
         return {name: [values[name]] for name in names if values.get(name) != defaults.get(name)}
 
-    def completed(self, backbone: keras.Model, pretrained: bool) -> "Space":
+    def completed(self, backbone: keras.Model, pretrained: bool) -> Space:
         """Return the space with the defaults that suit `backbone`, and every field a list."""
         depth, graph = backbones.depth(backbone), trace(backbone)
         convolves = any(

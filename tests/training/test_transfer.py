@@ -55,7 +55,7 @@ def test_freezing_leaves_the_first_layers_and_the_users_model(data):
         False,
         False,
     ]
-    assert all(map(np.array_equal, before, narrow.get_weights()))
+    assert all(map(np.array_equal, before, narrow.get_weights(), strict=True))
     assert narrow.trainable_weights
 
 
@@ -92,7 +92,7 @@ def test_the_same_seed_gives_the_same_model_and_test_labels_steer_nothing(digits
         ).model.get_weights()
         for labels, seed in ((y[200:], 0), (y[:199:-1], 0), (y[200:], 1))
     ]
-    assert all(map(np.array_equal, weights[0], weights[1]))
+    assert all(map(np.array_equal, weights[0], weights[1], strict=True))
     assert not np.array_equal(weights[0][0], weights[2][0])
 
 

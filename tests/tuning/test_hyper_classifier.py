@@ -42,7 +42,7 @@ def test_every_stock_tuner(kind, digits, tmp_path):
     callbacks = [keras.callbacks.EarlyStopping()]
     tuner.search(x[:200], y[:200], epochs=1, validation_data=(x[500:], y[500:]), callbacks=callbacks, verbose=0)
     check(tuner, x[500:], y[500:])
-    assert all(map(np.array_equal, before, backbone.get_weights()))
+    assert all(map(np.array_equal, before, backbone.get_weights(), strict=True))
 
 
 def test_trials_on_a_frozen_backbone_share_its_features(digits, tmp_path, monkeypatch):

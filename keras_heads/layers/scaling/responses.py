@@ -14,7 +14,7 @@ from keras_heads.types import Array, Tensor
 DENSE_LIMIT = 64  # up to this many pixels, one dense product is faster than the bands
 BAND_ROWS = 32
 
-Pair = Sequence[int]
+type Pair = Sequence[int]
 
 
 def gathered(x: Tensor, kernel: Tensor, rows: Axis, columns: Axis, strides: Pair, dilation: Pair) -> Tensor:
