@@ -44,8 +44,8 @@ def _mlp(*widths: int) -> Callable[[int], list[Any]]:
 
 
 BASELINES: dict[str, Callable[[int], list[Any]]] = {
-    "linear": lambda seed: [LogisticRegression(C=0.1, max_iter=100)],
-    "pairwise_linear": lambda seed: [OneVsOneClassifier(LogisticRegression(C=0.1, max_iter=100))],
+    "linear": lambda seed: [LogisticRegression(alpha=10, max_iter=100)],
+    "pairwise_linear": lambda seed: [OneVsOneClassifier(LogisticRegression(alpha=10, max_iter=100))],
     "nearest_neighbours": lambda seed: [KNeighborsClassifier(3)],
     "pca_quadratic": lambda seed: [PCA(40, random_state=seed), PolynomialFeatures(2), RidgeClassifier()],
     "rbf": lambda seed: [RBFFeatures(1000, seed), RidgeClassifier(1e-3)],

@@ -68,7 +68,7 @@ def transfer(run: Protocol) -> None:
         model = kh.Classifier(backbone, data.class_names)
         model.compile(keras.optimizers.Adam(run.pick(1e-3, 1e-3, 1e-4)), kh.losses.NoisySoftmax(), metrics=["accuracy"])
         epochs = run.pick(1, 10, 30)
-        logs = model.fit(data.train, validation_data=data.validation, epochs=epochs, shuffle=False, verbose=0).history
+        logs = model.fit(data.train, validation_data=data.validation, epochs=epochs, verbose=0).history
         series["test accuracy"].append(model.evaluate(data.test, verbose=0)[1])
         series["epochs to 90%"].append(
             next((i + 1 for i, a in enumerate(logs["val_accuracy"]) if a >= 0.9), float("nan"))

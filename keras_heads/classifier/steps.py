@@ -12,6 +12,7 @@ from keras_heads.classifier import metric_inputs
 from keras_heads.classifier.guard import monitored
 from keras_heads.classifier.network import is_cached
 from keras_heads.classifier.objective import Objective
+from keras_heads.data import Split
 from keras_heads.losses import ArcFace, CenterLoss, HeadLoss
 from keras_heads.losses.center_loss import moved_centers
 from keras_heads.losses.targets import to_targets, two_sided
@@ -128,6 +129,8 @@ class Steps(keras.Model):
         if self.compiled and self.get_compile_config().get("loss_weights") is not None:
             raise ValueError("A Classifier has one output; weigh its companions with `companion_weight`.")
         self.network.fit_arguments = inspect.signature(super().fit).bind(x, y, 0, 0, 0, 0, *args, **kwargs).arguments
+        if isinstance(getattr(x, "split", None), Split) and "shuffle" not in self.network.fit_arguments:
+            kwargs["shuffle"] = False  # `Data` shuffles for itself, and Keras would warn that it cannot
         try:
             return super().fit(x, y, batch_size, epochs, verbose, monitored(callbacks), *args, **kwargs)
         finally:

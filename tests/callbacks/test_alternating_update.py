@@ -53,7 +53,7 @@ def test_the_solve_follows_fits_class_weights_and_never_sees_its_validation_spli
 def test_softmax_reaches_logistic_regressions_optimum(digits):
     x, y = digits[0].reshape(600, -1) / 255, digits[1]
     kernel, _ = HeadProblem(x, np.eye(10)[y]).solve("softmax", 0.01, tolerance=1e-6)
-    expected = LogisticRegression(C=1 / 6, tol=1e-10, max_iter=2000).fit(x.astype("float64"), y)
+    expected = LogisticRegression(alpha=6, tol=1e-10, max_iter=2000).fit(x.astype("float64"), y)
     np.testing.assert_allclose(kernel, expected.coef_.T, atol=2e-3)
 
 

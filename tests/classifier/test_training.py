@@ -206,3 +206,13 @@ def test_stock_callbacks(digits, tmp_path):
     assert history.epoch == [1]
     np.testing.assert_array_equal(array(keras.saving.load_model(tmp_path / "last.keras")(x)), array(model(x)))
     assert list((tmp_path / "logs").rglob("events*"))
+
+
+@needs_tensorflow
+@pytest.mark.filterwarnings("error:.*shuffle")
+def test_only_a_foreign_dataset_draws_the_warning_about_shuffling(digits):
+    data, model = kh.data.load(digits), kh.Classifier(small_network(), 10)
+    model.compile("adam", "sparse_categorical_crossentropy")
+    model.fit(data.train, verbose=0)
+    with pytest.warns(UserWarning, match="shuffle"):
+        model.fit(data.train.take(1), verbose=0)
