@@ -27,15 +27,19 @@ def with_and_without(model: keras.Model) -> Recipes:
     return {"plain": {"backbone": model}, "multi-scale": {"backbone": kh.backbones.multiscale(model, layers=1)}}
 
 
-def mnist_scale(run: Protocol) -> None:
-    """MNIST-scale, a new draw for each seed; no augmentation, then affine distortions (scale ±10%) for both"""
+def mnist_scale(run: Protocol, augment: str = "none") -> None:
+    """MNIST-scale, a new draw for each seed"""
     total = sum(run.data.counts.values())
     counts = (10_000, 2_000, run.pick(0, 10_000, 50_000)) if total >= 62_000 else (total // 2, total // 4, total // 4)
-    draw = functools.cache(lambda seed: kh.data.mnist_scale(run.data, seed, counts))
+    draw = functools.partial(kh.data.mnist_scale, run.data, counts=counts)
     choices = run.choices("mscnn_mnist", 60) | run.pick({}, {"epochs": 6}, {"batch_size": 128})
     recipes = with_and_without(network(run, choices))
-    for augment in run.pick(["none"], ["none"], ["none", "affine"]):
-        run.compare(f"MNIST-scale, augmentation {augment}", draw, recipes, **(choices | {"augment": augment}))
+    run.compare(f"MNIST-scale, augmentation {augment}", draw, recipes, **(choices | {"augment": augment}))
+
+
+def distorted(run: Protocol) -> None:
+    """MNIST-scale with affine distortions (scale ±10%) for both networks"""
+    mnist_scale(run, "affine")
 
 
 def natural(run: Protocol) -> None:
@@ -83,7 +87,7 @@ def invariance(run: Protocol) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
-    Protocol(__doc__, [mnist_scale, natural, other_scales, invariance], argv).run()
+    Protocol(__doc__, [mnist_scale, distorted, natural, other_scales, invariance], argv).run()
 
 
 if __name__ == "__main__":
