@@ -106,13 +106,17 @@ class Steps(keras.Model):
             y_pred = self._stepping(lambda: self(x, training=False), ())
         logits = y_pred["logits"]
         output = self._probabilities(logits)
+        metrics = self.built_metrics(y, output)
+        with metric_inputs.adapted(metrics, self._targets(y), ops.softmax(two_sided(logits)), self.head.units):
+            return super().compute_metrics(x, y, output, sample_weight)
+
+    def built_metrics(self, y: Any, output: Tensor) -> list[keras.Metric]:
+        """Return the compiled metrics, built for labels and outputs of these shapes."""
         groups = [metric for metric in self.metrics if hasattr(metric, "built") and hasattr(metric, "metrics")]
         for group in groups:
             if not group.built:
                 group.build(y, output)
-        metrics = [metric for group in groups for metric in group.metrics]
-        with metric_inputs.adapted(metrics, self._targets(y), ops.softmax(two_sided(logits)), self.head.units):
-            return super().compute_metrics(x, y, output, sample_weight)
+        return [metric for group in groups for metric in group.metrics]
 
     def fit(
         self,

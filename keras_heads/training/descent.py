@@ -55,7 +55,9 @@ def descend(
         optimizer = keras.optimizers.AdamW(schedule, recipe.weight_decay)
         optimizer.exclude_from_weight_decay([w for w in trainee.trainable_weights if len(w.shape) < 2])
         trainee.compile(optimizer, recipe.make_loss(), metrics=["accuracy"])
+        # A step that still has variables to create is traced twice.
         optimizer.build(trainee.trainable_variables)
+        trainee.built_metrics(keras.ops.zeros((batch,), "int32"), keras.ops.zeros((batch, trainee.head.units)))
     record = Epochs(trainee, folder, to_beat)
     done = len(record.history)
     if strategy is not None and not distribution.agree(strategy, done):
