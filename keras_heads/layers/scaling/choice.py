@@ -27,7 +27,11 @@ def methods(
     costs = [_costs(rows, columns, kernel, rising and groups == 1, training) for rows, columns in scales]
     if rising and _shared_cost(*scales[0], kernel, len(scales), training) < sum(min(c.values()) for c in costs):
         return ["shared"] * len(scales)
-    return [min(cost, key=cost.__getitem__) for cost in costs]
+    chosen = [min(cost, key=cost.__getitem__) for cost in costs]
+    if chosen.count("folded") == 1:  # folding pays by letting scales compete in cache, so it needs two
+        lone = chosen.index("folded")
+        chosen[lone] = min((name for name in costs[lone] if name != "folded"), key=costs[lone].__getitem__)
+    return chosen
 
 
 def _costs(
