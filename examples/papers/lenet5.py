@@ -94,7 +94,7 @@ def baselines(run: Protocol) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
-    Protocol(__doc__, [lenet, distorted, sizes, baselines], argv).run()
+    Protocol(__doc__, [lenet, distorted, sizes, baselines], argv, long=[distorted, sizes]).run()
 
 
 if __name__ == "__main__":

@@ -16,11 +16,15 @@ import keras_heads as kh
 BUDGETS = ("smoke", "reduced", "full")
 
 type DataFor = Callable[[int], kh.data.Data]
+type Study = Callable[[Protocol], None]
 type Recipes = dict[str, dict[str, Any]]
 
 
 class Protocol:
     """One run of a paper's script.
+
+    Args:
+        long: Studies that the reduced budget runs only when `--studies` names them.
 
     Attributes:
         data: The source. With the smoke budget, a few images of it.
@@ -28,7 +32,7 @@ class Protocol:
     """
 
     def __init__(
-        self, description: str | None, studies: list[Callable[[Protocol], None]], argv: list[str] | None
+        self, description: str | None, studies: list[Study], argv: list[str] | None, long: Sequence[Study] = ()
     ) -> None:
         names = [study.__name__ for study in studies]
         parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
@@ -36,7 +40,7 @@ class Protocol:
         parser.add_argument(
             "--budget", choices=BUDGETS, default="reduced", help="a few steps, a laptop, or the paper's"
         )
-        parser.add_argument("--studies", nargs="+", choices=names, default=names)
+        parser.add_argument("--studies", nargs="+", choices=names)
         parser.add_argument("--seeds", type=int)
         parser.add_argument("--backbone", help="in place of the budget's network")
         parser.add_argument("--epochs", type=int, help="in place of the budget's")
@@ -46,7 +50,8 @@ class Protocol:
         self.args = parser.parse_args(argv)
         if self.args.bfloat16:
             keras.config.set_dtype_policy("mixed_bfloat16")
-        self.studies = [study for study in studies if study.__name__ in self.args.studies]
+        asked = self.args.studies or [study.__name__ for study in studies if study not in self.pick((), long, ())]
+        self.studies = [study for study in studies if study.__name__ in asked]
         self.seeds = self.args.seeds or self.pick(1, 3, 5)
         self.data = kh.data.load(self.args.source, largest_size=48)
         if "test" not in self.data.splits:
