@@ -1,12 +1,13 @@
 """`MultiScaleConv2D` beside resize, convolve, resize in TensorFlow, under XLA and in PyTorch.
 
-python benchmarks/multiscale.py [--torch PYTHON_WITH_PYTORCH] [--memory] [--cases 0 1 ...]
+python benchmarks/multiscale.py [--torch PYTHON_WITH_PYTORCH] [--memory] [--cases 0 1 ... | --random 24]
 """
 
 import argparse
 import functools
 import json
 import resource
+import sys
 import tempfile
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -43,11 +44,31 @@ CASES = [
     Case((64, 16, 16, 64), 64, 3, FIVE),
     Case((16, 56, 56, 32), 32, 3, (0.5, 1, 2)),
     Case((16, 14, 14, 256), 256, 3, FIVE),
-    # The layer was not tuned on the rest.
     Case((20, 91, 67, 3), 40, 3, (0.7, 1, 1.3, 1.9)),
     Case((32, 27, 27, 48), 96, 3, (0.75, 1, 1.5), stride=2),
     Case((32, 19, 23, 64), 64, 5, (0.8, 1, 1.25), groups=2),
 ]
+
+
+def drawn(count: int, seed: int) -> list[Case]:
+    """Return random shapes, first and hidden layers in turn, with batches of about the same work."""
+    rng, cases = np.random.default_rng(seed), []
+
+    def pick(*values: Any) -> Any:
+        return values[rng.integers(len(values))]
+
+    while len(cases) < count:
+        first = len(cases) % 2 == 0
+        channels = pick(1, 3, 3) if first else pick(32, 48, 64, 96, 128, 256)
+        filters = pick(16, 24, 32, 64) if first else channels * pick(1, 1, 2)
+        side = rng.integers(28, 200) if first else int(2 ** rng.uniform(3, 6))
+        height, width = int(side), int(side * rng.uniform(1, 1.3))
+        size, stride, groups = pick(3, 3, 5, 7 if first else 3), pick(1, 1, 2), 1 if first else pick(1, 1, 1, 2, 4)
+        scales = pick(FIVE, (0.5, 1, 2), (0.6, 1), (1, 1.7), (0.75, 1, 1.33), (0.55, 0.8, 1, 1.2, 1.6))
+        work = height * width / stride**2 * filters * (size**2 * channels / groups + 150) * sum(s * s for s in scales)
+        if (batch := min(int(2e9 / work), 128)) >= 4:
+            cases.append(Case((batch, height, width, channels), filters, size, scales, stride, groups))
+    return cases
 
 
 def images(case: Case) -> np.ndarray:
@@ -124,15 +145,29 @@ def in_torch(case: Case, training: bool, device: str = "cpu") -> Callable[[], An
     return step
 
 
-def measure(contender: str, cases: list[int], memory: bool) -> dict[str, Any]:
+def measure(contender: str, cases: list[Case], memory: bool) -> dict[str, Any]:
     make = in_torch if contender == "torch" else lambda case, training: in_tensorflow(case, contender, training)
     if memory:  # the rise of the process's peak from a batch of one to the whole batch
-        case = CASES[cases[0]]
+        case = cases[0]
         make(case._replace(shape=(1, *case.shape[1:])), True)()
         before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         make(case._replace(shape=(4 * case.shape[0], *case.shape[1:])), True)()
         return {"mb": (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024}
-    return {str(i): [best_time(make(CASES[i], training), 0.6) * 1000 for training in (True, False)] for i in cases}
+    return {"ms": [[best_time(make(case, training), 0.6) * 1000 for case in cases] for training in (True, False)]}
+
+
+def table(title: str, contenders: list[str], cases: list[Case], rows: np.ndarray, digits: int = 0) -> None:
+    """Print each case's times, ours first, and its speed-up over the fastest rival."""
+    gains = rows[:, 1:].min(axis=1) / rows[:, 0]
+    print(f"\n| {title} | {' | '.join(contenders)} | speed-up |")
+    for case, times, gain in zip(cases, rows, gains, strict=True):
+        print(f"| {case} | {' | '.join(f'{t:.{digits}f}' for t in times)} | {gain:.1f}× |")
+    for kind, first in (("first", True), ("hidden", False)):
+        if some := [gain for case, gain in zip(cases, gains, strict=True) if case.first == first]:
+            slower = sum(gain < 1 for gain in some)
+            print(
+                f"{kind} layers: median {np.median(some):.1f}×, {min(some):.1f}× to {max(some):.1f}×, {slower} slower"
+            )
 
 
 def main() -> None:
@@ -140,10 +175,13 @@ def main() -> None:
     parser.add_argument("--torch", help="a Python that has PyTorch")
     parser.add_argument("--memory", action="store_true", help="peak memory, at four times the batch")
     parser.add_argument("--cases", type=int, nargs="+", default=list(range(len(CASES))))
+    parser.add_argument("--random", type=int, help="this many random shapes in place of the cases")
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", help="measure one contender in this process")
     args = parser.parse_args()
+    cases = drawn(args.random, args.seed) if args.random else [CASES[i] for i in args.cases]
     if args.only:
-        print(json.dumps(measure(args.only, args.cases, args.memory)))
+        print(json.dumps(measure(args.only, cases, args.memory)))
         return
     contenders = {"ours": {}, "tensorflow": {}, "xla": {}} | ({"torch": {"python": args.torch}} if args.torch else {})
     if args.memory:
@@ -159,14 +197,9 @@ def main() -> None:
                 + f"; {share:.2f} of the least"
             )
         return
-    results = {
-        name: process(__file__, "--only", name, "--cases", *args.cases, **how) for name, how in contenders.items()
-    }
-    for column, title in enumerate(("Forward and backward, ms", "Inference, ms")):
-        print(f"\n| {title} | {' | '.join(results)} | speed-up |")
-        for i in args.cases:
-            times = [result[str(i)][column] for result in results.values()]
-            print(f"| {CASES[i]} | {' | '.join(f'{t:.0f}' for t in times)} | {min(times[1:]) / times[0]:.1f}× |")
+    results = [process(__file__, *sys.argv[1:], "--only", name, **how)["ms"] for name, how in contenders.items()]
+    for title, rows in zip(("Forward and backward", "Inference"), np.transpose(results, (1, 2, 0)), strict=True):
+        table(f"{title}, ms", list(contenders), cases, rows)
 
 
 if __name__ == "__main__":

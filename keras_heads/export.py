@@ -15,6 +15,7 @@ from keras import ops
 
 from keras_heads.graph_decoding import decode
 from keras_heads.layers.head import Head, norm
+from keras_heads.layers.scaling import device
 from keras_heads.losses.targets import two_sided
 from keras_heads.types import Array, Tensor
 
@@ -97,10 +98,11 @@ def write(
         )
     if keras.backend.backend() != "tensorflow":
         raise ValueError("Export needs TensorFlow: save a .keras file, and load it with KERAS_BACKEND=tensorflow.")
-    if format == "tf_saved_model":
-        _write_archive(model, str(filepath), extras=True, verbose=verbose)
-    else:
-        Path(filepath).write_bytes(_litert(model, int8) if format == "litert" else _onnx(model))
+    with device.for_cpu():  # a model that trained on a GPU is mostly served without one
+        if format == "tf_saved_model":
+            _write_archive(model, str(filepath), extras=True, verbose=verbose)
+        else:
+            Path(filepath).write_bytes(_litert(model, int8) if format == "litert" else _onnx(model))
 
 
 def _write_archive(model: Inference, folder: str, extras: bool, verbose: bool = False) -> None:

@@ -46,6 +46,23 @@ def test_a_signature_fixes_the_size_of_a_model_that_takes_any(tmp_path):
         assert hasattr(loaded, "classify") == (name == "fixed")
 
 
+def test_an_export_is_the_same_on_a_machine_with_a_gpu(tmp_path, monkeypatch):
+    layer = kh.layers.MultiScaleConv2D(64, 3)
+    model = kh.Classifier(keras.Sequential([keras.Input((16, 16, 64)), layer]), 3)
+
+    def sizes(folder):
+        model.export(folder)
+        exported = tf.saved_model.load(folder).serve.concrete_functions[0].graph.as_graph_def()
+        traced = tf.function(lambda x: layer(x)).get_concrete_function(tf.TensorSpec((None, 16, 16, 64))).graph
+        return sum(len(function.node_def) for function in exported.library.function), len(traced.get_operations())
+
+    without = sizes(tmp_path / "cpu")
+    monkeypatch.setattr(keras.distribution, "list_devices", lambda: ["gpu:0"])
+    exported, traced = sizes(tmp_path / "gpu")
+    assert exported == without[0]
+    assert traced != without[1]
+
+
 def test_mixed_precision_exports_float32(digits, tmp_path):
     keras.config.set_dtype_policy("mixed_bfloat16")
     model = kh.Classifier(small_network(), 1)

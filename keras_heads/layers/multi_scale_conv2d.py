@@ -72,7 +72,8 @@ class MultiScaleConv2D(keras.layers.Conv2D):
 
         methods = ["gathered"] * len(axes)
         if known:
-            methods = choice.methods(axes, tuple(kernel.shape), self.groups, rising, bool(training))
+            adjacent = self.strides == self.dilation_rate == (1, 1) and self.compute_dtype in ("float32", "float64")
+            methods = choice.methods(axes, tuple(kernel.shape), self.groups, rising, adjacent, bool(training))
         outputs: list[Tensor] = []
         covered: list[Tensor | None] = []
         for k, ((rows, columns), name) in enumerate(zip(axes, methods, strict=True)):
@@ -80,6 +81,8 @@ class MultiScaleConv2D(keras.layers.Conv2D):
                 y = responses.gathered(x, kernel, rows, columns, self.strides, self.dilation_rate)
             elif name == "resized":
                 y = responses.resized(x, kernel, rows, columns, self.strides, self.dilation_rate, bool(training))
+            elif name in ("tiled", "patched"):
+                y = getattr(responses, name)(x, kernel, rows, columns, bool(training))
             elif name == "derived":
                 y = responses.derived(x, kernel, rows.stencil, columns.stencil, self.strides)
             elif k == methods.index(name):

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keras_heads.layers import MultiScaleConv2D
-from keras_heads.layers.scaling import choice
+from keras_heads.layers.scaling import choice, device
 
-METHODS = ["folded", "resized", "derived", "shared"]
+METHODS = ["folded", "resized", "derived", "shared", "patched", "tiled"]
 
 
 def sample(x, positions, axis, nearest):
@@ -68,8 +68,9 @@ def built(shape, *args, **options):
 
 
 def force(monkeypatch, method):
-    def methods(scales, *_):
-        return ["resized" if method == "derived" and not (r.stencil and c.stencil) else method for r, c in scales]
+    def methods(scales, kernel, groups, rising, adjacent, training):
+        possible = [{"derived": r.stencil and c.stencil, "tiled": adjacent}.get(method, True) for r, c in scales]
+        return [method if can else "resized" for can in possible]
 
     monkeypatch.setattr(choice, "methods", methods)
 
@@ -94,9 +95,13 @@ def test_equals_the_reference(sides, kernel, step, scales, padding, interpolatio
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(("shape", "padding", "strides"), [((1, 9, 10, 2), "valid", 1), ((1, 70, 9, 8), "same", 2)])
-def test_each_method_has_the_references_values_and_gradients(monkeypatch, method, shape, padding, strides):
+@pytest.mark.parametrize(
+    ("shape", "padding", "strides", "accelerated"),
+    [((1, 9, 10, 2), "valid", 1, False), ((1, 70, 9, 8), "same", 2, False), ((1, 8, 45, 2), "same", 1, True)],
+)
+def test_each_method_has_the_references_values_and_gradients(monkeypatch, method, shape, padding, strides, accelerated):
     force(monkeypatch, method)
+    monkeypatch.setattr(device, "accelerated", lambda: accelerated)
     layer, x, kernel, bias = built(shape, 3, 3, (0.5, 1, 1.3, 2), padding=padding, strides=strides)
     expected = reference(layer, x, kernel, bias)
     np.testing.assert_allclose(array(layer(x)), expected, atol=1e-4)
@@ -119,6 +124,41 @@ def test_shared_products_in_several_parts(monkeypatch, options):
     force(monkeypatch, "shared")
     layer, x, kernel, bias = built((3, 9, 11, 4), 38, (2, 3), (0.6, 1, 1.5), **options)
     np.testing.assert_allclose(array(layer(x)), reference(layer, x, kernel, bias), atol=1e-4)
+
+
+@pytest.mark.parametrize(("size", "options"), [((4, 2), {"groups": 2}), (5, {"padding": "same"})])
+def test_tiles_of_other_sizes(monkeypatch, size, options):
+    force(monkeypatch, "tiled")
+    layer, x, kernel, bias = built((2, 47, 11, 4), 6, size, (0.6, 1, 1.5), **options)
+    np.testing.assert_allclose(array(layer(x)), reference(layer, x, kernel, bias), atol=1e-4)
+
+
+def chosen(monkeypatch, shape, *args, accelerated=False, training=True, **options):
+    """The methods that the layer picks, without running them."""
+    monkeypatch.setattr(device, "accelerated", lambda: accelerated)
+    with monkeypatch.context() as patch, pytest.raises(LookupError) as caught:
+        methods = choice.methods
+
+        def report(*arguments):
+            raise LookupError(*methods(*arguments))
+
+        patch.setattr(choice, "methods", report)
+        layer = MultiScaleConv2D(*args, padding="same", **options)
+        layer.build(shape)
+        type(layer).call(layer, keras.ops.zeros(shape), training=training)
+    return set(caught.value.args)
+
+
+def test_tiles_are_used_only_where_their_rounding_is_harmless(monkeypatch):
+    layer = ((1, 100, 100, 128), 128, 3, (0.8, 1, 1.25))
+    assert "tiled" in chosen(monkeypatch, *layer)
+    for case in ({"training": False}, {"dtype": "mixed_bfloat16"}, {"accelerated": True}, {"dilation_rate": 2}):
+        assert "tiled" not in chosen(monkeypatch, *layer, **case)
+
+
+def test_the_method_depends_on_the_device(monkeypatch):
+    layer = ((1, 16, 16, 64), 64, 3)
+    assert chosen(monkeypatch, *layer) == {"shared"} != chosen(monkeypatch, *layer, accelerated=True)
 
 
 @pytest.mark.parametrize("options", [{}, {"padding": "same", "strides": 2}, {"dilation_rate": 2, "activation": "relu"}])

@@ -1,64 +1,51 @@
-"""Which method computes each scale, from an estimate of each one's cost on a CPU.
-
-The costs are multiplications for each output position. Their constants were fitted to timings.
-"""
+"""Which method computes each scale: the cheapest by estimate, on the device at hand."""
 
 from collections.abc import Sequence
 
-from keras_heads.layers.scaling.folding import strip_width
+from keras_heads.layers.scaling import device, winograd
+from keras_heads.layers.scaling.costs import Costs, Prices, Scale
 from keras_heads.layers.scaling.matrices import AxisMatrices
-from keras_heads.layers.scaling.responses import DENSE_LIMIT
 
-MEMORY = 25  # multiplications that take as long as writing a number and reading it again
+CPU = Prices(convolve=1.1, resize=1.4, call=7000, write=32, contest=38)  # fitted with oneDNN and without
+ACCELERATOR = Prices(convolve=1, resize=1, call=0, write=300, contest=300)
 FEW_CHANNELS = 8
+MOST_PATCHES = 4  # times the numbers in the rescaled image and its response
 
 
 def methods(
-    scales: Sequence[tuple[AxisMatrices, AxisMatrices]],
-    kernel: tuple[int, ...],
-    groups: int,
-    rising: bool,
-    training: bool,
+    scales: Sequence[Scale], kernel: tuple[int, ...], groups: int, rising: bool, adjacent: bool, training: bool
 ) -> list[str]:
-    """Return "derived", "folded", "resized" or "shared" for each scale.
+    """Return the name of a method for each scale.
 
-    Folded and shared take the maximum themselves, before the activation, so that must be `rising`.
+    Args:
+        scales, kernel, groups, training: The layer's matrices, its kernel's shape, and so on.
+        rising: Whether the maximum may come before the activation, as in "folded" and "shared".
+        adjacent: Whether the layer has no stride or dilation and computes in full precision, as "tiled" needs.
     """
-    costs = [_costs(rows, columns, kernel, rising and groups == 1, training) for rows, columns in scales]
-    if rising and _shared_cost(*scales[0], kernel, len(scales), training) < sum(min(c.values()) for c in costs):
-        return ["shared"] * len(scales)
-    chosen = [min(cost, key=cost.__getitem__) for cost in costs]
-    if chosen.count("folded") == 1:  # folding pays by letting scales compete in cache, so it needs two
-        lone = chosen.index("folded")
-        chosen[lone] = min((name for name in costs[lone] if name != "folded"), key=costs[lone].__getitem__)
-    return chosen
+    accelerated = device.accelerated()
+    costs = Costs(ACCELERATOR if accelerated else CPU, kernel, groups, training)
+    # Tiles magnify rounding errors, so they stay out of exports, which may be quantised.
+    tiles = adjacent and training and not accelerated and kernel[0] in winograd.SIZES
+
+    def cheapest(rows: AxisMatrices, columns: AxisMatrices, fold: bool) -> str:
+        allowed = {
+            "derived": bool(rows.stencil and columns.stencil),
+            "resized": True,
+            "tiled": tiles,
+            "patched": groups == 1 and _patches(rows, columns, kernel) <= MOST_PATCHES,
+            "folded": fold,
+        }
+        return min(filter(allowed.get, allowed), key=lambda name: getattr(costs, name)(rows, columns))
+
+    plans = [[cheapest(*scale, fold=False) for scale in scales]]
+    if rising:
+        plans.append(["shared"] * len(scales))
+    if rising and groups == 1 and kernel[2] <= FEW_CHANNELS:
+        plans += [["folded"] * len(scales), [cheapest(*scale, fold=True) for scale in scales]]
+    return min(plans, key=lambda plan: costs.total(scales, plan))
 
 
-def _costs(
-    rows: AxisMatrices, columns: AxisMatrices, kernel: tuple[int, ...], can_fold: bool, training: bool
-) -> dict[str, float]:
+def _patches(rows: AxisMatrices, columns: AxisMatrices, kernel: tuple[int, ...]) -> float:
     i, j, channels, filters = kernel
-    (y, _, h), (x, _, w) = rows.taps.shape, columns.taps.shape
-    width = channels + 2 / channels  # convolutions over one or two channels run far below full speed
-    side = min(max(h, w), DENSE_LIMIT)
-    responses = rows.back.shape[1] * columns.back.shape[1] / (y * x)
-    pixels = len(rows.forward) * len(columns.forward) / (y * x)
-    resizes = (filters * (responses + responses**0.5 + 1) + channels * (pixels + pixels**0.5)) * (side + MEMORY)
-    costs = {"resized": responses * i * j * width * filters + 2 * resizes + 4 * MEMORY * filters}
-    if rows.stencil and columns.stencil:
-        costs["derived"] = (len(rows.stencil.mix) * len(columns.stencil.mix) * width + 4 * MEMORY) * filters
-    if can_fold and channels <= FEW_CHANNELS:
-        reads = min(w, strip_width(x) * w / x + j / max(responses, 0.1) ** 0.5 + 1)
-        inputs = i * channels * (reads / strip_width(x) * MEMORY + w / x * (side + 2 * MEMORY))
-        costs["folded"] = (i * reads * channels * filters + inputs + MEMORY * filters) * (0.7 if training else 1)
-    return costs
-
-
-def _shared_cost(
-    rows: AxisMatrices, columns: AxisMatrices, kernel: tuple[int, ...], scales: int, training: bool
-) -> float:
-    i, j, channels, filters = kernel
-    (y, _, h), (x, _, w) = rows.taps.shape, columns.taps.shape
-    products = h * w / (y * x) * i * j * (channels + 4 * MEMORY)
-    resampling = i * h / y * (w * j + 4 * MEMORY) + i * h + 4 * MEMORY
-    return filters * (products + scales * resampling) * (0.6 if training else 1)
+    maps = len(rows.forward) * len(columns.forward) * channels + rows.back.shape[1] * columns.back.shape[1] * filters
+    return len(rows.taps) * len(columns.taps) * i * j * channels / maps

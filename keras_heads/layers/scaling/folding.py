@@ -13,18 +13,19 @@ from collections.abc import Sequence
 import numpy as np
 from keras import ops
 
-from keras_heads.layers.scaling import winner
+from keras_heads.layers.scaling import device, winner
 from keras_heads.layers.scaling.matrices import AxisMatrices, bands
-from keras_heads.layers.scaling.responses import product
+from keras_heads.layers.scaling.products import product
 from keras_heads.types import Tensor
 
 STRIP = 4  # output columns; a wider strip multiplies more zeros
+WIDE_STRIP = 32  # on an accelerator
 MOST_STRIPS = 28  # each is several nodes of the graph
 
 
 def strip_width(columns: int) -> int:
     """Return how many of the output's columns are computed together."""
-    return max(STRIP, -(-columns // MOST_STRIPS))
+    return min(WIDE_STRIP, columns) if device.accelerated() else max(STRIP, -(-columns // MOST_STRIPS))
 
 
 def folded(x: Tensor, kernel: Tensor, scales: Sequence[tuple[AxisMatrices, AxisMatrices]], training: bool) -> Tensor:

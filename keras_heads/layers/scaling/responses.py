@@ -1,18 +1,15 @@
 """One scale's response, before the bias. Inputs are channels-last."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from keras import ops
 
+from keras_heads.layers.scaling import device, winograd
 from keras_heads.layers.scaling.geometry import Axis, Resampling
-from keras_heads.layers.scaling.matrices import AxisMatrices, Stencil, bands
-from keras_heads.layers.scaling.winner import with_gradient
+from keras_heads.layers.scaling.matrices import AxisMatrices, Stencil
+from keras_heads.layers.scaling.products import product
 from keras_heads.types import Array, Tensor
-
-DENSE_LIMIT = 64  # up to this many pixels, one dense product is faster than the bands
-BAND_ROWS = 32
 
 type Pair = Sequence[int]
 
@@ -37,11 +34,34 @@ def resized(
         # The product across has the smaller blocks, so it runs on whichever image has fewer rows.
         steps = [(down, 1), (across, 2)] if len(down) < down.shape[1] else [(across, 2), (down, 1)]
         for matrix, axis in steps:
-            x = _linear(matrix, axis)(x) if training else product(matrix, x, axis)
+            x = product(matrix, x, axis, training)
         return x
 
     y = _convolve(resize(x, rows.forward, columns.forward), kernel, strides, dilation)
     return resize(y, rows.back, columns.back)
+
+
+def tiled(x: Tensor, kernel: Tensor, rows: AxisMatrices, columns: AxisMatrices, training: bool) -> Tensor:
+    """As `resized`, with about half the multiplications: the rows are convolved in Winograd's tiles."""
+    tiles = winograd.tiles(rows)
+    points, size = tiles.kernel.shape
+    kernels = ops.matmul(ops.cast(tiles.kernel, kernel.dtype), ops.reshape(kernel, (size, -1)))
+    kernels = ops.unstack(ops.reshape(kernels, (points, 1, *kernel.shape[1:])))
+    x = product(tiles.forward, product(columns.forward, x, 2, training), 1, training)
+    parts = ops.unstack(ops.reshape(x, (-1, x.shape[1] // points, points, *x.shape[2:])), axis=2)
+    y = ops.stack([_convolve(*pair) for pair in zip(parts, kernels, strict=True)], axis=2)
+    y = product(tiles.back, ops.reshape(y, (-1, x.shape[1], *y.shape[3:])), 1, training)
+    return product(columns.back, y, 2, training)
+
+
+def patched(x: Tensor, kernel: Tensor, rows: AxisMatrices, columns: AxisMatrices, training: bool) -> Tensor:
+    """Resample what each tap reads for each output position, and multiply those patches by the kernel."""
+    (height, i, h), (width, j, w), channels = rows.taps.shape, columns.taps.shape, x.shape[3]
+    x = ops.reshape(product(rows.taps.reshape(-1, h), x, 1, training), (-1, i, w, channels))
+    x = ops.reshape(ops.transpose(x, (0, 2, 1, 3)), (-1, height, w, i * channels))
+    patches = ops.reshape(product(columns.taps.reshape(-1, w), x, 2, training), (-1, j * i * channels))
+    y = ops.matmul(patches, ops.reshape(ops.transpose(kernel, (1, 0, 2, 3)), (j * i * channels, -1)))
+    return ops.reshape(y, (-1, height, width, kernel.shape[3]))
 
 
 def derived(x: Tensor, kernel: Tensor, rows: Stencil, columns: Stencil, strides: Pair) -> Tensor:
@@ -62,32 +82,8 @@ def _convolve(
     x: Tensor, kernel: Tensor, strides: Pair = (1, 1), dilation: Pair = (1, 1), padding: str = "valid"
 ) -> Tensor:
     groups = x.shape[-1] // kernel.shape[2]
-    if groups == 1:
+    if groups == 1 or device.accelerated():
         return ops.conv(x, kernel, tuple(strides), padding, "channels_last", tuple(dilation))
     # TensorFlow's own grouped convolution trains on a CPU only through XLA, which is far slower.
     parts = zip(ops.split(x, groups, axis=-1), ops.split(kernel, groups, axis=-1), strict=True)
     return ops.concatenate([_convolve(*part, strides, dilation, padding) for part in parts], axis=-1)
-
-
-def product(matrix: Array, x: Tensor, axis: int) -> Tensor:
-    """Apply a banded matrix to the rows (axis 1) or the columns (axis 2) of images."""
-    shape = list(x.shape[1:])
-    if shape[2] < 8 and axis == 2:  # so few channels make poor blocks
-        return ops.transpose(product(matrix, ops.transpose(x, (0, 2, 1, 3)), 1), (0, 2, 1, 3))
-    flat = ops.reshape(x, (-1, shape[axis - 1], int(np.prod(shape[axis:]))))
-    shape[axis - 1] = len(matrix)
-    if min(matrix.shape) <= DENSE_LIMIT:
-        return ops.reshape(ops.matmul(ops.cast(matrix, x.dtype), flat), (-1, *shape))
-    parts = [ops.matmul(ops.cast(matrix[r, c], x.dtype), flat[:, c]) for r, c in bands(matrix, BAND_ROWS)]
-    return ops.reshape(ops.concatenate(parts, axis=1), (-1, *shape))
-
-
-def _linear(matrix: Array, axis: int) -> Callable[[Tensor], Tensor]:
-    """Return `product` with its transpose as the gradient, which saves padding each band back to full size."""
-
-    def function(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
-        y = product(matrix, x, axis)
-        shape = (-1, *y.shape[1:])
-        return y, lambda gradient: (product(matrix.T, ops.reshape(gradient, shape), axis),)
-
-    return with_gradient(function)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from keras import ops
 
-from keras_heads.layers.scaling import winner
+from keras_heads.layers.scaling import device, winner
 from keras_heads.layers.scaling.matrices import AxisMatrices, coverage
 from keras_heads.types import Tensor
 
@@ -25,7 +25,7 @@ def shared(x: Tensor, kernel: Tensor, scales: Sequence[tuple[AxisMatrices, AxisM
     i, j, c, f = kernel.shape
     h, w, groups = x.shape[1], x.shape[2], x.shape[3] // c
     height, width = (len(axis.taps) for axis in scales[0])
-    step = max(FILTERS, -(-f // MOST_PARTS))
+    step = f if device.accelerated() else max(FILTERS, -(-f // MOST_PARTS))
     down = [ops.cast(rows.taps.reshape(height, i * h), x.dtype) for rows, _ in scales]
     across = [ops.cast(columns.taps.transpose(0, 2, 1).reshape(width, w * j), x.dtype) for _, columns in scales]
     covered = [None, *(coverage(columns, rows) for rows, columns in scales[1:])]
