@@ -88,7 +88,7 @@ class AlternatingClassifierUpdate(keras.callbacks.Callback):
         weights = np.ones(len(targets)) if weights is None else weights.reshape(-1)
         if class_weight := model.network.fit_arguments.get("class_weight"):
             weights = weights * (targets @ [class_weight.get(k, 1.0) for k in range(targets.shape[1])])
-        problem = HeadProblem(features, targets, weights)
+        problem = HeadProblem(features, targets, weights, directions=32)
         penalty = 1 / PAPER_BATCH
         if isinstance(loss, RadiusMargin):
             penalty *= max(squared_diameter(features[weights != 0]), 1e-12) / loss.lam

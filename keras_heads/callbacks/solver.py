@@ -12,8 +12,6 @@ from sklearn.utils.extmath import randomized_svd
 
 from keras_heads.types import Array
 
-DIRECTIONS = 192  # the principal directions that the preconditioner evens out
-
 # From targets and scores: each sample's loss, its gradient, and the product with its Hessian.
 type Terms = tuple[Array, Array, Callable[[Array], Array]]
 
@@ -43,9 +41,10 @@ class HeadProblem:
         features: `(n, d)`.
         targets: `(n, classes)`, one-hot.
         weights: `(n,)` sample weights, if any.
+        directions: The principal directions that the preconditioner evens out. Many pay over many solves.
     """
 
-    def __init__(self, features: Array, targets: Array, weights: Array | None = None) -> None:
+    def __init__(self, features: Array, targets: Array, weights: Array | None = None, directions: int = 192) -> None:
         if not np.isfinite(features).all():
             raise ValueError("The network's features are not finite. Lower the learning rate.")
         count = len(features)
@@ -54,7 +53,7 @@ class HeadProblem:
         self.targets = targets.astype("float64")
         self.weights = (np.ones(count) if weights is None else weights.reshape(-1).astype("float64")) / count
         sample = self.centred[:: max(1, count // 2048)]
-        _, singular, rows = randomized_svd(sample, min(DIRECTIONS, *sample.shape), n_iter=1, random_state=0)
+        _, singular, rows = randomized_svd(sample, min(directions, *sample.shape), n_iter=1, random_state=0)
         self.variances, self.directions = singular.astype("float64") ** 2 / len(sample), rows.astype("float64")
 
     def solve(

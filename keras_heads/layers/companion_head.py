@@ -4,10 +4,26 @@ import math
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
+from keras_heads.layers.gradients import with_gradient
 from keras_heads.layers.pool_features import pool, pooled_width
 from keras_heads.types import Shape, Tensor
+
+
+def _cell_means(maps: Tensor, cell: tuple[int, ...]) -> Tensor:
+    """Average pooling. On TensorFlow its gradient copies each cell's share, which is faster than the stock one."""
+
+    def means(x: Tensor) -> Tensor:
+        return ops.average_pool(x, cell, cell, "same", "channels_last")
+
+    def spread(gradient: Tensor) -> tuple[Tensor]:
+        rows, columns = ((np.arange(n) + -n % size // 2) // size for n, size in zip(maps.shape[1:3], cell, strict=True))
+        counts = np.outer(np.bincount(rows), np.bincount(columns))[..., None]
+        return (ops.take(ops.take(gradient / ops.cast(counts, gradient.dtype), columns, 2), rows, 1),)
+
+    return with_gradient(lambda x: (means(x), spread))(maps) if keras.backend.backend() == "tensorflow" else means(maps)
 
 
 @keras.saving.register_keras_serializable("keras_heads")
@@ -47,11 +63,7 @@ class CompanionHead(keras.layers.Layer):
         self.bias = self.add_weight((self.classes,), "zeros", name="bias")
 
     def call(self, inputs: Tensor) -> Tensor:
-        if self.cell is None:
-            features = pool(inputs)
-        else:
-            cells = ops.average_pool(inputs, self.cell, self.cell, "same", "channels_last")
-            features = ops.reshape(cells, (-1, self.width))
+        features = pool(inputs) if self.cell is None else ops.reshape(_cell_means(inputs, self.cell), (-1, self.width))
         return ops.matmul(features, self.kernel) + self.bias
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

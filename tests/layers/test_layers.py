@@ -1,7 +1,7 @@
 import keras
 import numpy as np
 import pytest
-from helpers import array
+from helpers import array, gradient, slope
 
 from keras_heads import layers
 from keras_heads.layers.lenet import C3_TABLE, digit_bitmaps
@@ -100,3 +100,16 @@ def test_subsampling_rbf_and_scaled_tanh():
     np.testing.assert_array_equal(distances, 4 * (bitmaps[:, None] != bitmaps).sum(-1))
     assert (distances + 100 * np.eye(10)).min() >= 40
     np.testing.assert_allclose(array(layers.scaled_tanh(np.array([-1.0, 1.0], "float32"))), [-1, 1], atol=1e-4)
+
+
+@pytest.mark.parametrize("sides", [(26, 11), (9, 3), (8, 13)])
+def test_a_companions_gradient_is_its_slope(sides):
+    layer, x = layers.CompanionHead(3), normal(2, *sides, 2)
+    layer.build(x.shape)
+
+    def total(x):
+        return keras.ops.sum(keras.ops.square(layer(x)))
+
+    [found] = gradient(total, x)
+    direction = np.random.default_rng(5).normal(size=x.shape).astype("float32")
+    assert (found * direction).sum() == pytest.approx(slope(total, [x], 0, direction, 0.5), rel=5e-3)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from keras_heads.layers.gradients import with_gradient
 from keras_heads.layers.scaling import device
 from keras_heads.layers.scaling.matrices import bands
-from keras_heads.layers.scaling.winner import with_gradient
 from keras_heads.types import Array, Tensor
 
 DENSE_LIMIT = 40  # up to this many pixels, one dense product is faster than the bands
