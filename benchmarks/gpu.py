@@ -12,11 +12,12 @@ from typing import Any
 import jax
 import keras
 import numpy as np
-from multiscale import CASES, Case, images, in_torch, make_layer
+from multiscale import CASES, Case, images, in_torch, make_layer, table
 
 import keras_heads as kh
 
-CALLS = 10  # in a row, so that waiting for the device counts little
+LARGER = 4  # times the CPU's batch
+CALLS = 20  # in a row, so that waiting for the device counts little
 
 
 def milliseconds(function: Callable[[], Any], wait: Callable[[Any], Any] = jax.block_until_ready) -> float:
@@ -54,18 +55,21 @@ def lowered(case: Case, contender: str, training: bool) -> tuple[Any, tuple[Any,
 def layers() -> None:
     import torch
 
-    keys = [(case, name, training) for case in CASES for name in ("ours", "xla") for training in (True, False)]
+    cases = [case._replace(shape=(LARGER * case.shape[0], *case.shape[1:])) for case in CASES]
+    keys = [(case, name, training) for case in cases for name in ("ours", "xla") for training in (True, False)]
     with ThreadPoolExecutor(12) as pool:
         steps = {key: (pool.submit(step.compile), arguments) for key in keys for step, arguments in [lowered(*key)]}
-    for training in (True, False):
-        print(f"\n| {'Forward and backward' if training else 'Inference'}, ms | ours | XLA | PyTorch | speed-up |")
-        for case in CASES:
+    for title, training in (("Forward and backward, ms", True), ("Inference, ms", False)):
+        rows = []
+        for case in cases:
             pairs = [steps[case, name, training] for name in ("ours", "xla")]
             times = [milliseconds(functools.partial(step.result(), *arguments)) for step, arguments in pairs]
-            times.append(milliseconds(in_torch(case, training, "cuda"), lambda _: torch.cuda.synchronize()))
-            print(
-                f"| {case} | {' | '.join(f'{t:.2f}' for t in times)} | {min(times[1:]) / times[0]:.1f}× |", flush=True
-            )
+            rows.append([*times, milliseconds(in_torch(case, training, "cuda"), lambda _: torch.cuda.synchronize())])
+        table(title, ["ours", "xla", "torch"], cases, np.array(rows), digits=2)
+    print("\n| XLA's scratch memory in training, MB | ours | xla |")
+    for case in cases:
+        sizes = [steps[case, name, True][0].result().memory_analysis().temp_size_in_bytes for name in ("ours", "xla")]
+        print(f"| {case} | {sizes[0] >> 20} | {sizes[1] >> 20} |")
 
 
 def losses() -> None:

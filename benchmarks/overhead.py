@@ -11,6 +11,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers
+from scipy import special
+from sklearn.linear_model import LogisticRegression
 
 import keras_heads as kh
 from keras_heads.callbacks.solver import HeadProblem
@@ -51,6 +53,26 @@ def steps(make: Any, classes: int, x: Any, y: Any, args: argparse.Namespace) -> 
     return best, {name: model for name, (model, _) in methods.items()}
 
 
+def solvers(x: Any, y: Any, penalty: float = 0.01) -> None:
+    """Time two solutions of one softmax head, and print the objective that each reaches."""
+    targets = np.eye(y.max() + 1, dtype="float32")[y]
+
+    def scikit_learn() -> tuple[Any, Any]:
+        found = LogisticRegression(C=1 / (penalty * len(x))).fit(x, y)
+        return found.coef_.T, found.intercept_
+
+    def ours() -> tuple[Any, Any]:
+        return HeadProblem(x, targets).solve("softmax", penalty, tolerance=3e-3)
+
+    for solve in (ours, scikit_learn):
+        start = time.perf_counter()
+        kernel, bias = solve()
+        seconds = time.perf_counter() - start
+        loss = -(targets * special.log_softmax(x @ kernel + bias, axis=1)).sum() / len(x)
+        objective = loss + penalty / 2 * np.square(kernel).sum()
+        print(f"| solving softmax for {len(x):,} images, {solve.__name__} | {seconds:.1f} s | {objective:.4f} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source")
@@ -72,13 +94,10 @@ def main() -> None:
 
     print("A head alone, with 2,048 features and 1,000 classes:")
     rng = np.random.default_rng(0)
-    y = rng.integers(1000, size=5000)
+    y = rng.permutation(5000) % 1000
     x = (rng.normal(size=(1000, 2048))[y] * 0.3 + rng.normal(size=(len(y), 2048))).astype("float32")
     steps(lambda: keras.Sequential([keras.Input((2048,)), layers.Identity()]), 1000, x, y, args)
-    targets = np.eye(1000, dtype="float32")[y[:5000]]
-    start = time.perf_counter()
-    HeadProblem(x[:5000], targets).solve("softmax", 0.01, tolerance=3e-3)
-    print(f"| solving softmax for 5,000 images | {time.perf_counter() - start:.1f} s |")
+    solvers(x, y)
 
 
 if __name__ == "__main__":
