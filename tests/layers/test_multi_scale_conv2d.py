@@ -120,8 +120,10 @@ def test_each_method_has_the_references_values_and_gradients(monkeypatch, method
 
 
 @pytest.mark.parametrize("options", [{"groups": 2, "padding": "same"}, {"dilation_rate": (1, 2)}])
-def test_shared_products_in_several_parts(monkeypatch, options):
-    force(monkeypatch, "shared")
+@pytest.mark.parametrize(("method", "accelerated"), [("shared", False), ("patched", False), ("resized", True)])
+def test_groups_and_dilation_in_several_parts(monkeypatch, method, accelerated, options):
+    force(monkeypatch, method)
+    monkeypatch.setattr(device, "accelerated", lambda: accelerated)
     layer, x, kernel, bias = built((3, 9, 11, 4), 38, (2, 3), (0.6, 1, 1.5), **options)
     np.testing.assert_allclose(array(layer(x)), reference(layer, x, kernel, bias), atol=1e-4)
 

@@ -9,6 +9,7 @@ from keras_heads.layers.scaling.matrices import AxisMatrices
 CPU = Prices(convolve=1.1, resize=1.4, call=7000, write=32, contest=38)  # fitted with oneDNN and without
 ACCELERATOR = Prices(convolve=1, resize=1, call=0, write=300, contest=300)
 FEW_CHANNELS = 8
+FEW_GROUPS = 4  # each is several nodes of the graph
 MOST_PATCHES = 4  # times the numbers in the rescaled image and its response
 
 
@@ -32,7 +33,7 @@ def methods(
             "derived": bool(rows.stencil and columns.stencil),
             "resized": True,
             "tiled": tiles,
-            "patched": groups == 1 and _patches(rows, columns, kernel) <= MOST_PATCHES,
+            "patched": groups <= FEW_GROUPS and _patches(rows, columns, kernel, groups) <= MOST_PATCHES,
             "folded": fold,
         }
         return min(filter(allowed.get, allowed), key=lambda name: getattr(costs, name)(rows, columns))
@@ -45,7 +46,7 @@ def methods(
     return min(plans, key=lambda plan: costs.total(scales, plan))
 
 
-def _patches(rows: AxisMatrices, columns: AxisMatrices, kernel: tuple[int, ...]) -> float:
-    i, j, channels, filters = kernel
+def _patches(rows: AxisMatrices, columns: AxisMatrices, kernel: tuple[int, ...], groups: int) -> float:
+    i, j, channels, filters = *kernel[:2], kernel[2] * groups, kernel[3]
     maps = len(rows.forward) * len(columns.forward) * channels + rows.back.shape[1] * columns.back.shape[1] * filters
     return len(rows.taps) * len(columns.taps) * i * j * channels / maps

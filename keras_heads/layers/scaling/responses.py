@@ -1,6 +1,6 @@
 """One scale's response, before the bias. Inputs are channels-last."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from keras import ops
@@ -56,12 +56,16 @@ def tiled(x: Tensor, kernel: Tensor, rows: AxisMatrices, columns: AxisMatrices, 
 
 def patched(x: Tensor, kernel: Tensor, rows: AxisMatrices, columns: AxisMatrices, training: bool) -> Tensor:
     """Resample what each tap reads for each output position, and multiply those patches by the kernel."""
-    (height, i, h), (width, j, w), channels = rows.taps.shape, columns.taps.shape, x.shape[3]
-    x = ops.reshape(product(rows.taps.reshape(-1, h), x, 1, training), (-1, i, w, channels))
-    x = ops.reshape(ops.transpose(x, (0, 2, 1, 3)), (-1, height, w, i * channels))
-    patches = ops.reshape(product(columns.taps.reshape(-1, w), x, 2, training), (-1, j * i * channels))
-    y = ops.matmul(patches, ops.reshape(ops.transpose(kernel, (1, 0, 2, 3)), (j * i * channels, -1)))
-    return ops.reshape(y, (-1, height, width, kernel.shape[3]))
+    (height, i, h), (width, j, w), channels = rows.taps.shape, columns.taps.shape, kernel.shape[2]
+
+    def group(x: Tensor, kernel: Tensor) -> Tensor:
+        x = ops.reshape(product(rows.taps.reshape(-1, h), x, 1, training), (-1, i, w, channels))
+        x = ops.reshape(ops.transpose(x, (0, 2, 1, 3)), (-1, height, w, i * channels))
+        patches = ops.reshape(product(columns.taps.reshape(-1, w), x, 2, training), (-1, j * i * channels))
+        y = ops.matmul(patches, ops.reshape(ops.transpose(kernel, (1, 0, 2, 3)), (j * i * channels, -1)))
+        return ops.reshape(y, (-1, height, width, kernel.shape[3]))
+
+    return _by_group(group, x, kernel)
 
 
 def derived(x: Tensor, kernel: Tensor, rows: Stencil, columns: Stencil, strides: Pair) -> Tensor:
@@ -81,9 +85,16 @@ def derived(x: Tensor, kernel: Tensor, rows: Stencil, columns: Stencil, strides:
 def _convolve(
     x: Tensor, kernel: Tensor, strides: Pair = (1, 1), dilation: Pair = (1, 1), padding: str = "valid"
 ) -> Tensor:
-    groups = x.shape[-1] // kernel.shape[2]
-    if groups == 1 or device.accelerated():
+    def convolve(x: Tensor, kernel: Tensor) -> Tensor:
         return ops.conv(x, kernel, tuple(strides), padding, "channels_last", tuple(dilation))
+
     # TensorFlow's own grouped convolution trains on a CPU only through XLA, which is far slower.
+    return convolve(x, kernel) if device.accelerated() else _by_group(convolve, x, kernel)
+
+
+def _by_group(function: Callable[[Tensor, Tensor], Tensor], x: Tensor, kernel: Tensor) -> Tensor:
+    groups = x.shape[-1] // kernel.shape[2]
+    if groups == 1:
+        return function(x, kernel)
     parts = zip(ops.split(x, groups, axis=-1), ops.split(kernel, groups, axis=-1), strict=True)
-    return ops.concatenate([_convolve(*part, strides, dilation, padding) for part in parts], axis=-1)
+    return ops.concatenate([function(*part) for part in parts], axis=-1)
