@@ -214,11 +214,13 @@ def test_tied_scales_share_one_gradient():
 
 @needs_tensorflow
 @pytest.mark.parametrize("method", METHODS)
-def test_compiles_under_xla(monkeypatch, method):
+@pytest.mark.parametrize("accelerated", [False, True])
+def test_compiles_under_xla(monkeypatch, method, accelerated):
     import tensorflow as tf
 
     force(monkeypatch, method)
-    layer, x, *_ = built((2, 8, 8, 3), 8, 3)
+    monkeypatch.setattr(device, "accelerated", lambda: accelerated)
+    layer, x, *_ = built((2, 8, 8, 4), 8, 3, groups=2 if accelerated and method != "folded" else 1)
 
     def step(x):
         with tf.GradientTape() as tape:
