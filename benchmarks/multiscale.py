@@ -1,12 +1,14 @@
 """`MultiScaleConv2D` beside resize, convolve, resize in TensorFlow, under XLA and in PyTorch.
 
-python benchmarks/multiscale.py [--torch PYTHON_WITH_PYTORCH] [--memory] [--cases 0 1 ... | --random 24]
+python benchmarks/multiscale.py [--torch PYTHON_WITH_PYTORCH] [--memory] [--cases 0 1 ... | --random 20]
 """
 
 import argparse
+import contextlib
 import functools
 import json
 import resource
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -145,15 +147,36 @@ def in_torch(case: Case, training: bool, device: str = "cpu") -> Callable[[], An
     return step
 
 
-def measure(contender: str, cases: list[Case], memory: bool) -> dict[str, Any]:
-    make = in_torch if contender == "torch" else lambda case, training: in_tensorflow(case, contender, training)
-    if memory:  # the rise of the process's peak from a batch of one to the whole batch
-        case = cases[0]
-        make(case._replace(shape=(1, *case.shape[1:])), True)()
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        make(case._replace(shape=(4 * case.shape[0], *case.shape[1:])), True)()
-        return {"mb": (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024}
-    return {"ms": [[best_time(make(case, training), 0.6) * 1000 for case in cases] for training in (True, False)]}
+def make_step(contender: str, case: Case, training: bool) -> Callable[[], Any]:
+    return in_torch(case, training) if contender == "torch" else in_tensorflow(case, contender, training)
+
+
+def megabytes(contender: str, case: Case) -> float:
+    """Return the rise of the process's peak from a batch of one to four times the case's."""
+    make_step(contender, case._replace(shape=(1, *case.shape[1:])), True)()
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    make_step(contender, case._replace(shape=(4 * case.shape[0], *case.shape[1:])), True)()
+    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+
+
+def serve(contender: str, cases: list[Case]) -> None:
+    """Answer each line "case training" of the standard input with that step's milliseconds."""
+    step = functools.lru_cache(maxsize=1)(lambda i, training: make_step(contender, cases[i], bool(training)))
+    for line in sys.stdin:
+        print(1000 * best_time(step(*map(int, line.split())), 0, calls=1), flush=True)
+
+
+def race(pythons: dict[str, str], count: int, rounds: int = 3) -> np.ndarray:
+    """Return the best times by (training, inference), case and contender. They take turns, as a host's load drifts."""
+    times = np.zeros((2, count, rounds, len(pythons)))
+    with contextlib.ExitStack() as stack:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        commands = [[python, __file__, *sys.argv[1:], "--only", name] for name, python in pythons.items()]
+        children = [stack.enter_context(subprocess.Popen(command, **pipes)) for command in commands]
+        for inference, i, turn, k in np.ndindex(times.shape):
+            print(i, 1 - inference, file=children[k].stdin, flush=True)
+            times[inference, i, turn, k] = float(children[k].stdout.readline())
+    return times.min(axis=2)
 
 
 def table(title: str, contenders: list[str], cases: list[Case], rows: np.ndarray, digits: int = 0) -> None:
@@ -180,26 +203,21 @@ def main() -> None:
     parser.add_argument("--only", help="measure one contender in this process")
     args = parser.parse_args()
     cases = drawn(args.random, args.seed) if args.random else [CASES[i] for i in args.cases]
-    if args.only:
-        print(json.dumps(measure(args.only, cases, args.memory)))
-        return
-    contenders = {"ours": {}, "tensorflow": {}, "xla": {}} | ({"torch": {"python": args.torch}} if args.torch else {})
-    if args.memory:
+    rivals = {"tensorflow": sys.executable, "xla": sys.executable} | ({"torch": args.torch} if args.torch else {})
+    pythons = {"ours": sys.executable} | rivals
+    if args.only and args.memory:
+        print(json.dumps({"mb": megabytes(args.only, cases[0])}))
+    elif args.only:
+        serve(args.only, cases)
+    elif args.memory:
         for i in args.cases:
-            mb = {
-                name: process(__file__, "--memory", "--only", name, "--cases", i, **how)["mb"]
-                for name, how in contenders.items()
-            }
-            share = mb["ours"] / min(value for name, value in mb.items() if name != "ours")
-            print(
-                f"{CASES[i]}: "
-                + ", ".join(f"{name} {value:.0f} MB" for name, value in mb.items())
-                + f"; {share:.2f} of the least"
-            )
-        return
-    results = [process(__file__, *sys.argv[1:], "--only", name, **how)["ms"] for name, how in contenders.items()]
-    for title, rows in zip(("Forward and backward", "Inference"), np.transpose(results, (1, 2, 0)), strict=True):
-        table(f"{title}, ms", list(contenders), cases, rows)
+            command = (__file__, "--memory", "--cases", i, "--only")
+            mb = {name: process(*command, name, python=python)["mb"] for name, python in pythons.items()}
+            sizes = ", ".join(f"{name} {value:.0f} MB" for name, value in mb.items())
+            print(f"{CASES[i]}: {sizes}; {mb['ours'] / min(mb[name] for name in rivals):.2f} of the least")
+    else:
+        for title, rows in zip(("Forward and backward", "Inference"), race(pythons, len(cases)), strict=True):
+            table(f"{title}, ms", list(pythons), cases, rows)
 
 
 if __name__ == "__main__":

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 
-def best_time(function: Callable[[], Any], seconds: float = 1.0) -> float:
+def best_time(function: Callable[[], Any], seconds: float = 1.0, calls: int = 2) -> float:
     """Return the fastest call, in seconds, after one to warm up."""
     function()
     times: list[float] = []
-    while sum(times) < seconds or len(times) < 2:
+    while sum(times) < seconds or len(times) < calls:
         start = time.perf_counter()
         function()
         times.append(time.perf_counter() - start)

@@ -64,6 +64,8 @@ class HeadProblem:
         width, weights = self.centred.shape[1], self.weights[:, None]
         kernel, bias = start or (np.zeros((width, self.targets.shape[1])), np.zeros(self.targets.shape[1]))
         origin = np.vstack([kernel, bias + self.mean @ kernel])
+        if loss == "softmax":  # the classes share one unit of probability, so each has less when they are many
+            curvature *= min(1, 10 / self.targets.shape[1])
         curvature *= self.weights.sum()
         gains = (curvature * self.variances + penalty) ** -0.5
 
