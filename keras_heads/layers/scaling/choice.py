@@ -7,7 +7,7 @@ from keras_heads.layers.scaling.costs import Costs, Prices, Scale
 from keras_heads.layers.scaling.matrices import AxisMatrices
 
 CPU = Prices(convolve=1.1, resize=1.4, call=7000, write=32, contest=38)  # fitted with oneDNN and without
-ACCELERATOR = Prices(convolve=1, resize=1, call=0, write=300, contest=300)
+ACCELERATOR = Prices(convolve=1, resize=1, call=0, write=300, contest=300)  # estimated, not fitted
 FEW_CHANNELS = 8
 FEW_GROUPS = 4  # each is several nodes of the graph
 MOST_PATCHES = 4  # times the numbers in the rescaled image and its response
