@@ -20,7 +20,6 @@ class Prices(NamedTuple):
         call: Each of the many small products of a resize.
         write: A number that is written and read again.
         contest: A response in a strip or a part, until the maximum is taken.
-        multiply: The unit.
     """
 
     convolve: float
@@ -28,7 +27,6 @@ class Prices(NamedTuple):
     call: float
     write: float
     contest: float
-    multiply: float = 1
 
 
 @dataclass
@@ -82,7 +80,7 @@ class Costs:
         positions = _outputs(rows, columns)
         return (
             self.before * patches
-            + self._times_kernel(positions, self.i * self.j * self.depth, self.filters, self.prices.multiply)
+            + self._times_kernel(positions, self.i * self.j * self.depth, self.filters)
             + self.after * positions * self.filters * self.prices.write
         )
 
@@ -92,7 +90,7 @@ class Costs:
         positions, window = len(rows.taps) * len(reach), max(reach) * self.i * self.depth
         return (
             self.before * self._tapped(rows, columns)
-            + self._times_kernel(positions, window, step * self.filters, self.prices.multiply)
+            + self._times_kernel(positions, window, step * self.filters)
             + positions * window * self.prices.write / 2
             + (self.before - 1) * positions * columns.taps.shape[2] * self.i * self.depth * self.prices.write
             + self.after * _outputs(rows, columns) * self.filters * self.prices.contest
@@ -101,17 +99,17 @@ class Costs:
     def shared(self, scales: Sequence[Scale]) -> float:
         (y, _, h), (x, _, w) = (axis.taps.shape for axis in scales[0])
         taps, halfway, prices = self.i * self.j * self.filters, x * self.i * h * self.filters, self.prices
-        resampling = halfway * (w * self.j * prices.multiply + y * prices.resize + prices.write)
-        return self._times_kernel(h * w, self.depth, taps, prices.multiply) + self.after * (
+        resampling = halfway * (w * self.j + y * prices.resize + prices.write)
+        return self._times_kernel(h * w, self.depth, taps) + self.after * (
             2 * h * w * taps * prices.write + len(scales) * (resampling + x * y * self.filters * prices.contest)
         )
 
-    def _times_kernel(self, positions: int, window: float, filters: int, price: float) -> float:
-        return (self.before + self.after - 1) * positions * window * filters * price
+    def _times_kernel(self, positions: int, window: float, filters: int) -> float:
+        return (self.before + self.after - 1) * positions * window * filters
 
     def _convolution(self, positions: int, taps: int) -> float:
         window = taps * (self.depth + 2 / self.depth)  # one or two channels run far below full speed
-        product = self._times_kernel(positions, window, self.filters, self.prices.convolve)
+        product = self._times_kernel(positions, window, self.filters) * self.prices.convolve
         return product + self.after * positions * self.filters * self.prices.write
 
     def _tapped(self, rows: AxisMatrices, columns: AxisMatrices) -> float:
